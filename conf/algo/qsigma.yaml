@@ -1,0 +1,3 @@
+# @package _global_
+algo: qsigma
+method: q_sigma

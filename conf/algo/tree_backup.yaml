@@ -1,0 +1,3 @@
+# @package _global_
+algo: tree_backup
+method: tree_backup

@@ -1,0 +1,70 @@
+# Later entries win, and the command line wins over all. docs/configuration.md explains each key.
+defaults:
+  - _self_
+  - agent: replay
+  - optimizer: adam
+  - net: auto
+  - algo: qsigma
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+algo: ???
+agent: ???
+method: ???
+
+env: CartPole-v1
+env_kwargs: {}
+wrappers: []
+steps: 50_000
+seed: 0
+num_envs: 1
+device: cpu
+threads: 1
+compile: auto
+
+gamma: 0.99
+n: 4
+lam: 1.0
+sigma: 0.5
+form: control_variate
+rho_max: 1.0
+trace: accumulating
+epsilon: {start: 1.0, end: 0.05, fraction: 0.2}
+
+optimizer: {}
+lr: ???
+lr_final: 0.0
+max_grad_norm: 10.0
+net:
+  kind: auto
+  _target_: null
+  hidden: [64, 64]
+  layer_norm: true
+  sparsity: 0.0
+normalize: {observations: true, rewards: true}
+
+batch_size: 64
+update_every: 1
+buffer_size: 100_000
+learning_starts: 1000
+target_every: 100
+target_tau: 1.0
+double_q: false
+
+out: null
+log_every: 1000
+checkpoint_every: 100_000
+evaluation: {episodes: 20, times: 5, max_steps: 10_000}
+
+# The run writes its own folder.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: runs
+    subdir: .
+  job:
+    name: train
+  help:
+    app_name: torchtrace-train

@@ -1,0 +1,3 @@
+# @package _global_
+optimizer: {name: adamw, weight_decay: 0.01}
+lr: 1e-3

@@ -1,0 +1,3 @@
+# @package _global_
+optimizer: {name: normalized, beta: 0.999}
+lr: 0.2

@@ -1,0 +1,3 @@
+# @package _global_
+optimizer: {name: rmsprop}
+lr: 3e-4

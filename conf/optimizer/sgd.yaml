@@ -1,0 +1,3 @@
+# @package _global_
+optimizer: {name: sgd, momentum: 0}
+lr: 1e-2

@@ -1,0 +1,34 @@
+"""Nested observations: dicts and tuples of arrays.
+
+These run on every step, where ``torch.utils._pytree`` costs several times as much.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Nest = Any
+
+
+def leaves(nest: Nest) -> list[Any]:
+    """List the leaves, visiting dict keys in sorted order so that insertion order never matters."""
+    if isinstance(nest, dict):
+        return [leaf for key in sorted(nest) for leaf in leaves(nest[key])]
+    if isinstance(nest, tuple):
+        return [leaf for part in nest for leaf in leaves(part)]
+    return [nest]
+
+
+def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
+    """Apply ``function`` to the matching leaves of equally shaped nests, in the order of ``leaves``."""
+    if isinstance(nest, dict):
+        return {key: map_leaves(function, nest[key], *(o[key] for o in others)) for key in sorted(nest)}
+    if isinstance(nest, tuple):
+        parts = [map_leaves(function, *matching) for matching in zip(nest, *others, strict=True)]
+        return type(nest)(*parts) if hasattr(nest, "_fields") else tuple(parts)
+    return function(nest, *others)
+
+
+def with_leaves(template: Nest, values: list[Any]) -> Nest:
+    """The inverse of ``leaves``."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), template)

@@ -1,0 +1,64 @@
+"""The standing tensors from which a step function reads the latest time step."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchtrace._nest import leaves, map_leaves
+from torchtrace.spaces import Task, TimeStep
+
+
+class Inbox:
+    """``now`` holds the time step as ``[num_envs, ...]`` tensors; ``arrays`` is the same on the host.
+
+    Writing through NumPy into tensors that already exist costs a fraction of making new ones.
+    ``noise`` is fresh at each step: exponential for discrete actions, normal for continuous ones.
+    """
+
+    def __init__(self, task: Task, num_envs: int, seed: int, device: torch.device) -> None:
+        def batch(*shape: int, dtype: Any) -> Any:
+            return np.zeros((num_envs, *shape), dtype)
+
+        real = torch.zeros(0).numpy().dtype
+        self.arrays = TimeStep(
+            obs=map_leaves(lambda field: batch(*field.shape, dtype=field.dtype), task.observation),
+            mask=batch(task.actions, dtype=bool) if task.masked else None,
+            reward=batch(dtype=real),
+            terminated=batch(dtype=bool),
+            truncated=batch(dtype=bool),
+            first=batch(dtype=bool),
+        )
+        self.generator = np.random.default_rng(seed)
+        self._draw: Any = (
+            self.generator.standard_exponential if task.action.categorical else self.generator.standard_normal
+        )
+        self._noise = batch(task.actions, dtype=real)
+        self._nested = isinstance(task.observation, dict | tuple)
+        self._transfers: list[tuple[Tensor, Tensor]] = []
+        self.now: TimeStep = map_leaves(lambda array: self._mirror(array, device), self.arrays)
+        self.noise: Tensor = self._mirror(self._noise, device)
+
+    def put(self, timestep: TimeStep) -> None:
+        obs, mask, reward, terminated, truncated, first = self.arrays
+        if self._nested:
+            for array, leaf in zip(leaves(obs), leaves(timestep.obs), strict=True):
+                array[:] = leaf
+        else:
+            obs[:] = timestep.obs
+        _, allowed, reward[:], terminated[:], truncated[:], first[:] = timestep
+        if mask is not None:
+            mask[:] = allowed
+        self._draw(None, self._noise.dtype, out=self._noise)
+        for on_device, on_host in self._transfers:
+            on_device.copy_(on_host)
+
+    def _mirror(self, array: Any, device: torch.device) -> Any:
+        if array is None:
+            return None
+        on_host = torch.from_numpy(array)
+        on_device = on_host.to(device)
+        if on_device is not on_host:
+            self._transfers.append((on_device, on_host))
+        return on_device

@@ -1,0 +1,104 @@
+"""Turns a step function into a graph whose inputs are all the tensors that it touches."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
+
+from torchtrace._nest import Nest, leaves, map_leaves
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Graph:
+    module: torch.fx.GraphModule
+    """Takes ``inputs`` and returns the leaves of the result as a list."""
+    inputs: list[Tensor]
+    result: Nest
+    """The shape of the step's result, or None."""
+
+
+def trace(step: Callable[[], Any]) -> Graph:
+    """Record ``step`` on fake tensors, so that nothing it would change in place is changed."""
+    results = []
+
+    def flat_step() -> list[Tensor]:
+        with _TensorMultipliers():
+            result = step()
+        results.append(None if result is None else map_leaves(lambda _: 0, result))
+        return [] if result is None else leaves(result)
+
+    # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.
+    was_compiling, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        module = make_fx(flat_step, _DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    finally:
+        torch.compiler._is_compiling_flag = was_compiling
+    if any(node.target is aten._local_scalar_dense.default for node in module.graph.nodes):
+        raise RuntimeError("it reads the value of a tensor, as .item() does")
+    return Graph(*_lift_tensors(module), results[0])
+
+
+def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:
+    """Make inputs of the weights, state and hyperparameters, so that no value is compiled in."""
+    graph = torch.fx.Graph()
+    inputs: dict[Tensor, torch.fx.Node] = {}
+    copies = {}
+    for node in module.graph.find_nodes(op="get_attr"):
+        tensor = getattr(module, node.target)
+        if tensor not in inputs:
+            inputs[tensor] = graph.placeholder(f"input{len(inputs)}")
+        copies[node] = inputs[tensor]
+    graph.output(graph.graph_copy(module.graph, copies))
+    for node in graph.nodes:
+        node.meta.clear()
+    return torch.fx.GraphModule({}, graph), list(inputs)
+
+
+class _TensorMultipliers(TorchFunctionMode):
+    """Spells out ``alpha=`` and ``value=`` when they are tensors, which torch would read as numbers.
+
+    That is how ``torch.optim`` applies a step size, and ours is a tensor so that a sweep compiles once.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        keyword = _MULTIPLIER_KEYWORDS.get(function)
+        if keyword and isinstance(kwargs.get(keyword), Tensor):
+            args = (args[0], args[1] * kwargs.pop(keyword), *args[2:])
+        return function(*args, **kwargs)
+
+
+_MULTIPLIER_KEYWORDS: dict[Any, str] = {
+    Tensor.add_: "alpha",
+    Tensor.addcmul_: "value",
+    Tensor.addcdiv_: "value",
+}
+
+
+def _small_product(left: Tensor, right: Tensor) -> Any:
+    """Multiply and sum, which fuses with its neighbours, where calling BLAS would cost more."""
+    (rows, shared), columns = left.shape[-2:], right.shape[-1]
+    if left.is_cpu and shared == 1:
+        return left * right
+    if left.is_cpu and (rows <= 2 or math.prod(left.shape) * columns <= 1 << 12):
+        return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+    return NotImplemented
+
+
+def _small_linear(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+    product = NotImplemented if scales else _small_product(left, right)
+    return product if product is NotImplemented else product + bias
+
+
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.mm.default: _small_product,
+    aten.bmm.default: _small_product,
+    aten.addmm.default: _small_linear,
+}

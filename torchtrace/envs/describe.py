@@ -1,0 +1,45 @@
+"""Translates Gymnasium's spaces into a ``Task``."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from torchtrace._nest import Nest
+from torchtrace.envs.make import EnvFactory
+from torchtrace.errors import UsageError
+from torchtrace.policies import find_mask
+from torchtrace.spaces import Field, Task
+
+
+def describe(make_env: EnvFactory) -> Task:
+    with make_env() as env:
+        if not isinstance(env.action_space, spaces.Discrete | spaces.Box):
+            raise UsageError(
+                f"env: no algorithm takes {type(env.action_space).__name__} actions; wrap them as Discrete "
+                "(any algo) or Box (algo=actor_critic)"
+            )
+        observation, action = _fields(env.observation_space), _fields(env.action_space)
+        return Task(
+            observation, action, masked=action.categorical and find_mask(*env.reset(seed=0)) is not None
+        )
+
+
+def _fields(space: spaces.Space[Any]) -> Nest:
+    match space:
+        case spaces.Box():
+            return Field(space.low, space.high)
+        case spaces.Discrete():
+            return Field(np.array(space.start), np.array(space.start + space.n - 1), categorical=True)
+        case spaces.MultiDiscrete():
+            return Field(space.start, space.start + space.nvec - 1, categorical=True)
+        case spaces.MultiBinary():
+            return Field(np.zeros(space.shape, space.dtype), np.ones(space.shape, space.dtype))
+        case spaces.Dict():
+            return {key: _fields(part) for key, part in space.spaces.items()}
+        case spaces.Tuple():
+            return tuple(_fields(part) for part in space.spaces)
+    raise UsageError(
+        f"env: no algorithm takes {type(space).__name__} observations; wrap them as Box, Discrete, "
+        "MultiDiscrete, MultiBinary, or a Tuple or Dict of those"
+    )

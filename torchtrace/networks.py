@@ -1,0 +1,71 @@
+"""The built-in networks."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from torchtrace._nest import Nest, leaves
+from torchtrace.features import Flat, OneHot
+from torchtrace.normalization import Preprocessor
+from torchtrace.spaces import Field
+
+
+class Model(nn.Module):
+    """A network with its preprocessing: a batch of raw observations in, ``[B, outputs]`` out."""
+
+    def __init__(self, preprocess: Preprocessor, network: nn.Module) -> None:
+        super().__init__()
+        self.preprocess, self.network = preprocess, network
+
+    def forward(self, obs: Nest) -> Tensor:
+        return self.network(self.preprocess(obs))
+
+
+class Encoder(nn.Module):
+    """Puts the features of an observation's parts side by side. Each part's module has a ``size``."""
+
+    def __init__(self, parts: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+        self.size: int = sum(part.size for part in parts)  # type: ignore[misc]
+
+    def forward(self, obs: Nest) -> Tensor:
+        features = [part(leaf) for part, leaf in zip(self.parts, leaves(obs), strict=True)]
+        return features[0] if len(features) == 1 else torch.cat(features, -1)
+
+
+def plain_features(field: Field) -> nn.Module:
+    return OneHot(field) if field.categorical else Flat(field)
+
+
+def activation(shape: Sequence[int], layer_norm: bool) -> list[nn.Module]:
+    """The streaming recipe puts a LayerNorm without parameters before each LeakyReLU."""
+    return (
+        [nn.LayerNorm(list(shape), elementwise_affine=False), nn.LeakyReLU()] if layer_norm else [nn.ReLU()]
+    )
+
+
+def mlp(encoder: Encoder, hidden: Sequence[int], outputs: int, *, layer_norm: bool) -> nn.Sequential:
+    layers: list[nn.Module] = [encoder]
+    widths = [encoder.size, *hidden]
+    for inputs, width in zip(widths, hidden, strict=False):
+        layers += [nn.Linear(inputs, width), *activation([width], layer_norm)]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
+
+
+@torch.no_grad()
+def sparsify(network: nn.Module, sparsity: float) -> None:
+    """Start the biases, and about this share of the weights, at zero.
+
+    The weights that are kept go to the layers in proportion to fan-in plus fan-out, since an equal
+    share everywhere would leave a small first layer dead.
+    """
+    layers = [module for module in network.modules() if isinstance(module, nn.Linear | nn.Conv2d)]
+    matrices = [layer.weight.view(len(layer.weight), -1) for layer in layers]
+    per_fan = (1 - sparsity) * sum(m.numel() for m in matrices) / sum(sum(m.shape) for m in matrices)
+    for layer, matrix in zip(layers, matrices, strict=True):
+        kept_per_unit = max(1, round(per_fan * sum(matrix.shape) / len(matrix)))
+        matrix.mul_(torch.rand_like(matrix).argsort(-1) < kept_per_unit)
+        if layer.bias is not None:
+            layer.bias.zero_()

@@ -1,0 +1,278 @@
+"""The base class that owns the traces: groups, streams, checks and saving."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Real
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torchtrace._checks import Scalar, as_count, check_positive, check_range, is_readable
+from torchtrace.optim import saving
+from torchtrace.optim.layout import Layout
+from torchtrace.optim.pending import PendingLoss
+from torchtrace.optim.rule import Flag, Step
+from torchtrace.optim.signal import Signal, SignalReader
+from torchtrace.optim.update import PER_GROUP, apply_update, finite_streams
+
+_STEPS_BETWEEN_DEVICE_CHECKS = 1000
+_NON_FINITE = (
+    "a TD error or gradient was not finite, and was kept out of the weights and traces. "
+    "The usual causes are a step size that is too large and a NaN in the data."
+)
+
+
+class TraceOptimizer(torch.optim.Optimizer):
+    """Keeps an eligibility trace for each parameter and moves the weights along it by the TD error.
+
+    Either replace the loss::
+
+        loss = optimizer.td_loss(q[action], target, done=terminated or truncated)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    or differentiate the value (for an actor, the log-probability) and pass δ::
+
+        optimizer.zero_grad()
+        value.backward()
+        optimizer.step(td_error=target - value, done=terminated or truncated)
+
+    A subclass supplies ``rule`` and names its state. Groups may have their own ``lr``, ``gamma`` and
+    ``lam``; other options hold for the whole optimizer.
+
+    Args:
+        streams: keep this many traces over shared weights, one for each environment. The arguments
+            of a step become ``[streams]``, and the update is the mean of the streams' updates.
+    """
+
+    trace_kinds: ClassVar[tuple[str, ...]] = ("accumulating",)
+    weight_state: ClassVar[tuple[str, ...]] = ("trace",)
+    """The names of the state that has a number for each weight. All state starts at zero."""
+    scalar_state: ClassVar[tuple[str, ...]] = ()
+
+    # Otherwise GradScaler would skip step() on overflow, and a trace could outlive its episode.
+    _step_supports_amp_scaling = True
+    _layout: Layout | None = None
+    _pending: PendingLoss | None = None
+    _unchecked_steps = 0
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any], *, streams: int | None = None) -> None:
+        self.streams = None if streams is None else as_count("streams", streams)
+        super().__init__(params, {name: _plain(value) for name, value in defaults.items()})
+
+    @staticmethod
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+        """Return the change in the weights for one stream, and rebind the attributes of ``state``.
+
+        Per-weight quantities act as single vectors: use arithmetic, elementwise ``torch`` functions,
+        and ``inner`` and ``total`` from ``torchtrace.optim.blocks``. Change no tensor in place.
+        """
+        raise NotImplementedError
+
+    def td_loss(
+        self,
+        value: Tensor,
+        target: Scalar,
+        *,
+        done: Any = False,
+        carry: Any = 1.0,
+        next_value: Any = None,
+        active: Any = True,
+    ) -> Tensor:
+        """Return ½δ², and hold δ = ``target`` − ``value`` for the next plain ``step()``.
+
+        Its ``backward()`` leaves the gradient of ``value`` in ``.grad``, which is what clipping and
+        ``GradScaler`` then act on. It may be multiplied by a number, but not added to another loss.
+        The other arguments are those of ``step``.
+        """
+        if not isinstance(value, Tensor) or (torch.is_grad_enabled() and not value.requires_grad):
+            raise ValueError("value has no gradient: td_loss takes the prediction first, then its target")
+        layout, reader = self._prepare()
+        number = reader.numbers("value", value)
+        signal = reader.read(
+            reader.numbers("target", target) - number, number, next_value, carry, done, active
+        )
+        return PendingLoss(signal, value, layout.params, self.streams, self._hold).loss()
+
+    def step(  # type: ignore[override]
+        self,
+        closure: Callable[[], Any] | None = None,
+        *,
+        td_error: Any = None,
+        done: Any = False,
+        carry: Any = 1.0,
+        value: Any = None,
+        next_value: Any = None,
+        grads: Mapping[Tensor, Tensor] | None = None,
+        active: Any = True,
+    ) -> Any:
+        """Add the gradient to the trace and update the weights. Returns the closure's result.
+
+        Args:
+            td_error: δ, when ``.grad`` holds the gradient of the value (not negated).
+            done: clear the trace after this update. Set it at time limits as well as terminations.
+            carry: multiplies γλ on the trace carried into this step; 0 is Watkins's cut.
+            value, next_value: needed by Dutch traces. ``next_value`` is the next step's ``value``
+                under today's weights: never an expectation, and never a target network's.
+            grads: gradients by parameter, in place of ``.grad``, as ``per_stream_grads`` gives them.
+            active: false for a stream that took no step, such as one that a vector env is resetting.
+        """
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        layout, reader = self._prepare()
+        scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        if self._pending is not None:
+            described = any(given is not None for given in (td_error, value, next_value, grads))
+            if described or done is not False or active is not True or not _is_one(carry):
+                raise RuntimeError("after td_loss, call step() with no arguments: td_loss takes them")
+            pending, self._pending = self._pending, None
+            signal, grads = pending.signal, pending.grads(scaled=scale is not None)
+        elif td_error is None:
+            raise RuntimeError(
+                "step() has no TD error. Either call optimizer.td_loss(value, target).backward() and then "
+                "step(), or call value.backward() and then step(td_error=target - value)."
+            )
+        elif self.streams is not None and grads is None:
+            raise RuntimeError(
+                "with streams, .grad holds a sum over the streams, which no trace can use. Pass "
+                "grads= from per_stream_grads(model, fn, *inputs), or use td_loss."
+            )
+        else:
+            signal = reader.read(td_error, value, next_value, carry, done, active)
+        if grads is not None:
+            self._check_grads(layout, grads)
+        self._update(layout, signal, grads, scale, False if overflow is None else overflow > 0)
+        return loss
+
+    def reset_traces(self, mask: Any = None) -> None:
+        """Clear the traces now: all of them, or those of the streams where ``mask`` is true."""
+        layout, reader = self._prepare()
+        clear = torch.as_tensor(reader.flags("mask", True if mask is None else mask), device=layout.device)
+        for block in layout.packed:
+            trace = block.state["trace"]
+            trace.masked_fill_(clear.view(*clear.shape, *[1] * (trace.ndim - clear.ndim)), 0)
+
+    def trace_norm(self) -> Tensor:
+        """The Euclidean norm of the trace; ``[streams]`` of them with streams."""
+        traces = [block.state["trace"] for block in self._prepare()[0].packed]
+        return torch.cat([trace.reshape(*self._shape, -1) for trace in traces], -1).norm(dim=-1)
+
+    def check_finite(self) -> None:
+        """Raise ``FloatingPointError`` if a compiled or CUDA step has masked out a non-finite update."""
+        self._unchecked_steps = 0
+        flag = self._prepare()[0].non_finite
+        if flag:
+            flag.zero_()
+            raise FloatingPointError(_NON_FINITE)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        options = {**self.defaults, **{name: _plain(value) for name, value in param_group.items()}}
+        self._check_options(options)
+        for name in self.defaults.keys() - PER_GROUP:
+            if self.param_groups and options[name] != self.param_groups[0][name]:
+                raise ValueError(f"{name} must be the same in every group; only lr, gamma and lam may differ")
+        param_group.update(options)
+        super().add_param_group(param_group)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "format": saving.FORMAT, "rule": type(self).__name__}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        state = saving.checked_state(self, state_dict)
+        # The base class would round the traces to each parameter's dtype.
+        restore = self.register_load_state_dict_post_hook(lambda _: self.state.update(state), prepend=True)
+        with restore:
+            super().load_state_dict({**state_dict, "state": {}})
+        self._pending = None
+        self._prepare()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "streams": self.streams}
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return () if self.streams is None else (self.streams,)
+
+    def _check_options(self, options: dict[str, Any]) -> None:
+        if options["trace"] not in self.trace_kinds:
+            kinds = " or ".join(map(repr, self.trace_kinds))
+            raise ValueError(f"trace must be {kinds} for {type(self).__name__}, got {options['trace']!r}")
+        for name in self.defaults.keys() - {"trace"}:
+            is_fraction = name in ("gamma", "lam") or name.startswith("beta")
+            check_range(name, options[name], high=1.0 if is_fraction else math.inf)
+        if "eps" in self.defaults:
+            check_positive("eps", options["eps"])
+
+    def _check_grads(self, layout: Layout, grads: Mapping[Tensor, Tensor]) -> None:
+        if not any(param in grads for param in layout.params):
+            raise ValueError("grads holds none of this optimizer's parameters")
+        for param in layout.params:
+            if param in grads and grads[param].shape != (*self._shape, *param.shape):
+                raise ValueError(
+                    f"a gradient of shape {list(grads[param].shape)} does not fit a parameter of shape "
+                    f"{list(param.shape)} with streams={self.streams}"
+                )
+
+    def _prepare(self) -> tuple[Layout, SignalReader]:
+        if self._layout is None or not self._layout.is_current(self):
+            dutch = self.param_groups[0]["trace"] == "dutch"
+            scalars = (*self.scalar_state, "old_value") if dutch else self.scalar_state
+            # The state must be real even if the first step is traced, or follows a validation pass.
+            with _disable_current_modes(), torch.inference_mode(False), torch.no_grad():
+                self._layout = Layout(self, self._shape, self.weight_state, scalars)
+            self._reader = SignalReader(self._layout, self._shape, dutch=dutch)
+        return self._layout, self._reader
+
+    def _hold(self, pending: PendingLoss) -> None:
+        """Called as a td_loss starts its backward pass."""
+        dropped, self._pending = self._pending, None
+        if dropped is not None:
+            layout = self._prepare()[0]
+            if any(p.grad is not None and p.grad.any() for p in layout.params):
+                self._pending = dropped
+                raise RuntimeError(
+                    "two td_loss gradients cannot be accumulated into one step: each has its own TD error. "
+                    "Call step() after each backward(), or use streams= for parallel environments."
+                )
+            if dropped is not pending:
+                # The caller chose not to learn from that step, but the step still happened.
+                self._update(layout, dropped.signal, {}, None, True)
+        self._pending = pending
+
+    @torch.no_grad()
+    def _update(
+        self, layout: Layout, signal: Signal, grads: Mapping[Tensor, Tensor] | None, scale: Any, skip: Flag
+    ) -> None:
+        blocks = layout.separate if torch.compiler.is_compiling() else layout.packed
+        flat = [b.gather([p.grad if grads is None else grads.get(p) for p in b.params]) for b in blocks]
+        if scale is not None:
+            flat = [grad / scale for grad in flat]
+        faulty = ~finite_streams(signal, flat, skip) & signal.active
+        if is_readable(faulty):
+            if faulty.any():
+                raise FloatingPointError(_NON_FINITE)
+            learn = signal.active
+        else:
+            layout.non_finite.logical_or_(faulty.any())
+            learn = ~faulty & signal.active
+        apply_update(self.rule, self.param_groups, layout, blocks, flat, signal, learn=learn, skip=skip)
+        if not faulty.is_cpu and not torch.compiler.is_compiling():
+            self._unchecked_steps += 1
+            if self._unchecked_steps >= _STEPS_BETWEEN_DEVICE_CHECKS:
+                self.check_finite()
+
+
+def _plain(value: Any) -> Any:
+    """NumPy numbers would keep a checkpoint from loading with ``weights_only=True``."""
+    return float(value) if isinstance(value, Real) else value
+
+
+def _is_one(value: Any) -> bool:
+    return isinstance(value, int | float) and value == 1

@@ -1,0 +1,65 @@
+"""TD(λ) whose step size is the share of the error that a step corrects."""
+
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from torchtrace._checks import Scalar
+from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.blocks import inner
+from torchtrace.optim.rule import Step, running_mean
+from torchtrace.optim.traces import dutch_update
+
+# Where the value hardly depends on the weights, moving it by lr·δ would take an enormous step.
+# So ⟨g, Pg⟩ counts as no less than this share of its running mean, and no less than the square of it.
+_FLOOR = 1e-3
+
+
+class NormalizedTDLambda(TraceOptimizer):
+    """TD(λ) with a per-weight step size A chosen so that, at λ = 0, the value moves by ``lr`` · δ.
+
+    With g the gradient of the value, d = γλ · carry and ν̂ the bias-corrected average of g²::
+
+        P = 1 / (√ν̂ + eps)      A = lr · P / ⟨g, Pg⟩
+        accumulating   e ← d e + A g                  w ← w + δ e
+        dutch          e ← d e + (1 − d⟨e, g⟩) A g    w ← w + (δ + v − v_old) e − (v − v_old) A g
+
+    ``beta`` is the decay of that average. See ``TraceOptimizer`` for the other arguments.
+    """
+
+    trace_kinds = ("accumulating", "dutch")
+    weight_state = ("trace", "square_avg")
+    scalar_state = ("count", "sensitivity_avg")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Scalar = 0.2,
+        gamma: Scalar = 0.99,
+        lam: Scalar = 0.8,
+        trace: Literal["accumulating", "dutch"] = "accumulating",
+        *,
+        beta: Scalar = 0.999,
+        eps: Scalar = 1e-8,
+        **settings: Any,
+    ) -> None:
+        defaults = {"lr": lr, "gamma": gamma, "lam": lam, "trace": trace, "beta": beta, "eps": eps}
+        super().__init__(params, defaults, **settings)
+
+    @staticmethod
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+        grad = step.grad
+        state.count = options.beta * state.count + 1
+        state.square_avg = running_mean(state.square_avg, grad * grad, state.count)
+        direction = grad / (torch.sqrt(state.square_avg) + options.eps)
+        sensitivity = inner(grad, direction)
+        state.sensitivity_avg = running_mean(state.sensitivity_avg, sensitivity, state.count)
+        floor = _FLOOR * state.sensitivity_avg.clamp(min=_FLOOR)
+        scaled_grad = options.lr / torch.maximum(sensitivity, floor) * direction
+        if options.trace == "dutch":
+            return dutch_update(step, state, scaled_grad)
+        state.trace = step.decay * state.trace + scaled_grad
+        return step.td_error * state.trace

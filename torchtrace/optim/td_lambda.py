@@ -1,0 +1,50 @@
+"""The textbook rule."""
+
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from torchtrace._checks import Scalar
+from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.rule import Step
+from torchtrace.optim.traces import dutch_update
+
+
+class TDLambda(TraceOptimizer):
+    """TD(λ) with a fixed step size α = ``lr`` (Sutton & Barto, chapter 12).
+
+    With g the gradient of the value and d = γλ · carry::
+
+        accumulating   z ← d z + g                    w ← w + α δ z
+        replacing      z ← g where g ≠ 0, else d z    w ← w + α δ z
+        dutch          e ← d e + (1 − d⟨e, g⟩) α g    w ← w + (δ + v − v_old) e − (v − v_old) α g
+
+    Replacing traces are meant for binary features. For a linear model the Dutch trace is true online
+    TD(λ). See ``TraceOptimizer`` for the other arguments.
+    """
+
+    trace_kinds = ("accumulating", "dutch", "replacing")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Scalar,
+        gamma: Scalar = 0.99,
+        lam: Scalar = 0.8,
+        trace: Literal["accumulating", "dutch", "replacing"] = "accumulating",
+        **settings: Any,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "gamma": gamma, "lam": lam, "trace": trace}, **settings)
+
+    @staticmethod
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+        if options.trace == "dutch":
+            return dutch_update(step, state, options.lr * step.grad)
+        if options.trace == "replacing":
+            state.trace = torch.where(torch.ne(step.grad, 0), step.grad, step.decay * state.trace)
+        else:
+            state.trace = step.decay * state.trace + step.grad
+        return options.lr * step.td_error * state.trace

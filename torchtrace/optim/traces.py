@@ -1,0 +1,25 @@
+"""The kinds of trace, for any positive per-weight step size."""
+
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+
+from torchtrace.optim.blocks import inner
+from torchtrace.optim.rule import Step
+
+
+def dutch_update(step: Step, state: SimpleNamespace, scaled_grad: Tensor) -> Tensor:
+    """Advance a Dutch trace e, given Ag, and return the weight change.
+
+        e ← d e + (1 − d⟨e, g⟩) A g
+        w ← w + (δ + v − v_old) e − (v − v_old) A g
+
+    Written in terms of e − Ag, so that v_old drops out exactly on an episode's first step.
+    """
+    decayed = step.decay * state.trace
+    earlier = torch.addcmul(decayed, -inner(decayed, step.grad), scaled_grad)
+    drift = step.value - state.old_value
+    state.trace = earlier + scaled_grad
+    state.old_value = step.next_value
+    return torch.addcmul(step.td_error * state.trace, drift, earlier)

@@ -1,0 +1,72 @@
+"""Policies: callables from action values ``[..., A]``, and an optional mask, to probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtrace._checks import Scalar, check_positive, check_range
+
+Policy = Callable[..., Tensor]
+
+
+def find_mask(obs: Any, info: dict[str, Any] | None) -> Any:
+    """The allowed actions, from wherever Gymnasium environments put them, or None."""
+    if isinstance(obs, dict) and "action_mask" in obs:
+        return obs["action_mask"]
+    return info.get("action_mask") if info else None
+
+
+def masked(q: Tensor, mask: Tensor | None) -> Tensor:
+    """Give the actions that are not allowed a value of −∞."""
+    return q if mask is None else torch.where(mask.bool(), q, -torch.inf)
+
+
+def probabilities(policy: Policy, q: Tensor, mask: Tensor | None) -> Tensor:
+    """Call a policy, which need not take a mask where there is none."""
+    return policy(q) if mask is None else policy(q, mask)
+
+
+def sample(weights: Tensor, noise: Tensor) -> Tensor:
+    """Draw an action per row, given standard exponential ``noise`` of the same shape.
+
+    Noise comes from outside so that compiled and eager steps draw alike. Unlike a search of the
+    cumulative sum, this race cannot round its way to an action of probability 0.
+    """
+    return torch.where(weights > 0, weights / noise, -1).argmax(-1)
+
+
+class Greedy:
+    """All probability on the best allowed action, shared equally among ties."""
+
+    def __call__(self, q: Tensor, mask: Tensor | None = None) -> Tensor:
+        q = masked(q, mask)
+        best = (q == q.amax(-1, keepdim=True)).to(q.dtype)
+        return best / best.sum(-1, keepdim=True)
+
+
+class EpsilonGreedy:
+    """Greedy, except that with probability ``epsilon`` the action is uniform over those allowed."""
+
+    def __init__(self, epsilon: Scalar) -> None:
+        check_range("epsilon", epsilon)
+        self.epsilon = epsilon
+
+    def __call__(self, q: Tensor, mask: Tensor | None = None) -> Tensor:
+        uniform: Scalar = 1 / q.shape[-1]
+        if mask is not None:
+            allowed = mask.bool().to(q.dtype)
+            uniform = allowed / allowed.sum(-1, keepdim=True)
+        return (1 - self.epsilon) * Greedy()(q, mask) + self.epsilon * uniform
+
+
+class Softmax:
+    """Probabilities in proportion to exp(q / temperature) over the allowed actions."""
+
+    def __init__(self, temperature: Scalar = 1.0) -> None:
+        check_positive("temperature", temperature)
+        self.temperature = temperature
+
+    def __call__(self, q: Tensor, mask: Tensor | None = None) -> Tensor:
+        return torch.softmax(masked(q, mask) / self.temperature, -1)

@@ -1,0 +1,103 @@
+"""Sampled windows, and the targets that they give under today's network and policy."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchtrace._nest import Nest, map_leaves
+from torchtrace.policies import Policy, probabilities
+from torchtrace.returns import Trajectory
+from torchtrace.returns.sigma import resolve_sigma
+
+QNetwork = Callable[[Any], Tensor]
+
+
+class Batch(NamedTuple):
+    """B windows of up to n steps. A window that ends early repeats its last step, flagged as an end."""
+
+    obs: Nest
+    """The first observation of each window, ``[B, ...]``."""
+    action: Tensor
+    """The action taken there, ``[B]``."""
+    weights: Tensor
+    """Importance weights for prioritised sampling, ``[B]``; ones otherwise."""
+    indices: Tensor
+    """How many steps had been stored before each window's first, ``[B]``."""
+    reward: Tensor
+    """This field and those below are ``[B, n, ...]``, as in ``returns.Trajectory``."""
+    terminated: Tensor
+    truncated: Tensor
+    next_obs: Nest
+    next_action: Tensor
+    next_mu: Tensor | None
+    next_mask: Tensor | None
+    gamma: float
+
+    def targets(
+        self,
+        method: Callable[..., Tensor],
+        target_net: QNetwork,
+        policy: Policy | None = None,
+        *,
+        online_net: QNetwork | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """The target for each window's first step, ``[B]``, without gradient.
+
+        Args:
+            method: one of the action-value methods in ``torchtrace.returns``.
+            target_net: maps a batch of observations to action values.
+            policy: the target policy, from action values (and a mask, if stored) to probabilities.
+            online_net: for double Q-learning, the network that picks the actions.
+            options: passed to the method. ``sigma`` may be a function of a batch of observations, or
+                of observations and actions.
+        """
+        path = self.trajectory(target_net, policy, online_net=online_net)
+        options = resolve_sigma(options, self.next_obs, self.next_action)
+        return method(path, **{"gamma": self.gamma, **options})[:, 0]
+
+    @torch.no_grad()
+    def trajectory(
+        self, target_net: QNetwork, policy: Policy | None = None, *, online_net: QNetwork | None = None
+    ) -> Trajectory:
+        """Evaluate the windows, with one forward pass for each network."""
+        next_q = self._action_values(target_net)
+        deciding_q = None if online_net is None else self._action_values(online_net)
+        mask = None if self.next_mask is None else self.next_mask.to(next_q.device)
+        # Sums of rewards need more than the half precision that autocast gives.
+        dtype = torch.promote_types(next_q.dtype, torch.float32)
+        next_q = next_q.to(dtype)
+        return Trajectory(
+            reward=self.reward.to(next_q),
+            terminated=self.terminated.to(next_q.device),
+            truncated=self.truncated.to(next_q.device),
+            next_q=next_q,
+            next_online_q=deciding_q,
+            next_pi=policy
+            and probabilities(policy, next_q if deciding_q is None else deciding_q.to(dtype), mask),
+            next_action=self.next_action.to(next_q.device),
+            next_mu=None if self.next_mu is None else self.next_mu.to(next_q),
+            next_mask=mask,
+        )
+
+    def to(self, device: torch.device | str) -> "Batch":
+        return map_leaves(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf, self)
+
+    def _action_values(self, network: QNetwork) -> Tensor:
+        weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None
+
+        def rows(leaf: Tensor) -> Tensor:
+            leaf = leaf.flatten(0, 1)
+            if weight is None:
+                return leaf
+            return leaf.to(weight) if leaf.is_floating_point() else leaf.to(weight.device)
+
+        values = network(map_leaves(rows, self.next_obs))
+        if values.ndim != 2 or len(values) != self.reward.numel():
+            raise ValueError(
+                f"the network must map {self.reward.numel()} observations to [{self.reward.numel()}, actions] "
+                f"values, but it returned shape {list(values.shape)}"
+            )
+        return values.unflatten(0, self.reward.shape)

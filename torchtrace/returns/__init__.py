@@ -1,0 +1,30 @@
+"""Multi-step targets: pure functions, any leading batch shape, time last, results without gradient."""
+
+from torchtrace.returns.control import (
+    Method,
+    expected_sarsa,
+    peng,
+    q_sigma,
+    retrace,
+    sarsa,
+    tree_backup,
+    watkins,
+)
+from torchtrace.returns.prediction import lambda_return, n_step_return
+from torchtrace.returns.recursion import Backup
+from torchtrace.returns.trajectory import Trajectory
+
+__all__ = [
+    "Backup",
+    "Method",
+    "Trajectory",
+    "expected_sarsa",
+    "lambda_return",
+    "n_step_return",
+    "peng",
+    "q_sigma",
+    "retrace",
+    "sarsa",
+    "tree_backup",
+    "watkins",
+]

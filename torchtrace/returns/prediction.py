@@ -1,0 +1,40 @@
+"""Targets for state values. All tensors are ``[..., T]``; entry t is the transition out of step t.
+
+Equation numbers are those of Sutton & Barto, Reinforcement Learning: An Introduction, 2nd edition.
+"""
+
+from torch import Tensor
+
+from torchtrace._checks import Scalar
+from torchtrace.returns.recursion import Backup, Steps
+
+
+def lambda_return(
+    reward: Tensor,
+    next_value: Tensor,
+    *,
+    terminated: Tensor,
+    truncated: Tensor | None = None,
+    gamma: Scalar,
+    lam: Scalar,
+    n: int | None = None,
+) -> Tensor:
+    """The λ-return G = r + γ((1 − λ)v′ + λG′) (eq. 12.18); with ``n``, the truncated one (eq. 12.9)."""
+    steps = Steps(reward=reward, terminated=terminated, truncated=truncated)
+    next_value = steps.aligned("next_value", next_value)
+    return steps.returns(Backup(next_value, 1.0, next_value), gamma=gamma, lam=lam, n=n)
+
+
+def n_step_return(
+    reward: Tensor,
+    next_value: Tensor,
+    *,
+    terminated: Tensor,
+    truncated: Tensor | None = None,
+    gamma: Scalar,
+    n: int | None = None,
+) -> Tensor:
+    """G = r_t + γ r_{t+1} + … + γⁿ v_{t+n} (eq. 7.1). ``n=None`` is the Monte Carlo return."""
+    return lambda_return(
+        reward, next_value, terminated=terminated, truncated=truncated, gamma=gamma, lam=1.0, n=n
+    )

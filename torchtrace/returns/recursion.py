@@ -1,0 +1,114 @@
+"""The one recursion behind every multi-step target."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchtrace._checks import Scalar, as_horizon, check_range
+
+
+class Backup(NamedTuple):
+    """A method's coefficients in G = r + γ (b′ + λ c′ (G′ − q′)), each aligned with ``next_*``."""
+
+    bootstrap: Tensor
+    """b′, the estimate of what the next state is worth."""
+    carry: Scalar
+    """c′, the share of the later errors that flows back."""
+    baseline: Tensor
+    """q′, the estimate that the next return corrects."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steps:
+    """Rewards and episode ends, ``[..., T]``. Entry t is the transition out of step t."""
+
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reward, Tensor) or self.reward.ndim == 0:
+            raise TypeError("reward must be a tensor shaped [..., T], with time last")
+        for name in ("terminated", "truncated"):
+            flags = getattr(self, name)
+            if flags is not None:
+                object.__setattr__(self, name, self.aligned(name, flags).bool())
+
+    @property
+    def ended(self) -> Tensor:
+        return self.terminated if self.truncated is None else self.terminated | self.truncated
+
+    def aligned(self, name: str, tensor: Tensor, *trailing: int) -> Tensor:
+        """Refuse any shape but the reward's: broadcasting would silently mix steps."""
+        expected = (*self.reward.shape, *trailing)
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+        if tensor.shape != expected:
+            raise ValueError(
+                f"{name} has shape {list(tensor.shape)}, expected {list(expected)}: "
+                "time comes last (before actions), with one entry for each reward"
+            )
+        return tensor.detach() if tensor.requires_grad else tensor
+
+    def fraction(self, name: str, value: Scalar) -> Scalar:
+        """Check a γ, λ or σ: a number in [0, 1], or a tensor of them that broadcasts to the rewards."""
+        check_range(name, value)
+        if not isinstance(value, Tensor):
+            return value
+        shape = self.reward.shape
+        pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+        if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+            raise ValueError(f"{name} has shape {list(value.shape)}, which does not fit {list(shape)}")
+        return value.detach()
+
+    def one_step(self, bootstrap: Tensor, gamma: Scalar) -> Tensor:
+        """r + γb′, with nothing bootstrapped after a termination."""
+        return self.reward.detach() + gamma * bootstrap.masked_fill(self.terminated, 0)
+
+    def returns(self, backup: Backup, *, gamma: Scalar, lam: Scalar, n: int | None) -> Tensor:
+        """G for each step, over a window of ``n`` steps that also stops at an episode's end."""
+        gamma, lam = self.fraction("gamma", gamma), self.fraction("lam", lam)
+        last = self.one_step(backup.bootstrap, gamma)
+        carry = lam * backup.carry
+        # Grouped so that b′ and q′ cancel exactly in a plain n-step return, however large they are.
+        offset = self.reward.detach() + gamma * (backup.bootstrap - carry * backup.baseline)
+        return scan(offset, gamma * carry, last, stop=self.ended, n=n)
+
+
+def scan(offset: Tensor, factor: Scalar, last: Tensor, *, stop: Tensor, n: int | None) -> Tensor:
+    """Solve y_t = offset_t + factor_t · y_{t+1} over a window of ``n`` steps for every t.
+
+    A window's final step takes y = ``last``. Windows also end where ``stop`` is set and with the data.
+    Composing the affine maps by doubling takes O(log n) tensor operations, and never subtracts one
+    long sum from another.
+    """
+    n, length = as_horizon(n), last.shape[-1]
+    if n == 1 or length <= 1:
+        return last
+    # Maps past the end of the data do nothing, so an unlimited window rounds up to a power of two.
+    remaining = 1 << (length - 2).bit_length() if n is None or n >= length else n - 1
+    stop = pad(stop[..., :-1], (0, 1), value=True)
+    offset = torch.where(stop, last, offset)
+    if not isinstance(factor, Tensor):
+        factor = last.new_full((), factor)
+    factor = torch.where(stop, 0, factor)
+
+    result, span = last, 1
+    while True:
+        # A zero factor cuts off whatever follows, even an infinity or a NaN.
+        cut = factor == 0
+        if remaining & 1:
+            result = offset + _ahead(result, span, factor, cut)
+        remaining >>= 1
+        if not remaining:
+            return result
+        offset, factor = offset + _ahead(offset, span, factor, cut), _ahead(factor, span, factor, cut)
+        span *= 2
+
+
+def _ahead(values: Tensor, span: int, factor: Tensor, cut: Tensor) -> Tensor:
+    """factor_t · values_{t+span}. What wraps around the end is always cut."""
+    return (factor * values.roll(-span, -1)).masked_fill_(cut, 0)

@@ -1,0 +1,1 @@
+"""Whole runs: the config, building the parts, the loop, logs and checkpoints."""
