@@ -7,15 +7,22 @@ from collections.abc import Callable
 from typing import Any
 
 Nest = Any
+_BRANCHES = (dict, tuple)
 
 
 def leaves(nest: Nest) -> list[Any]:
     """List the leaves, visiting dict keys in sorted order so that insertion order never matters."""
     if isinstance(nest, dict):
-        return [leaf for key in sorted(nest) for leaf in leaves(nest[key])]
-    if isinstance(nest, tuple):
-        return [leaf for part in nest for leaf in leaves(part)]
-    return [nest]
+        nest = [nest[key] for key in sorted(nest)]
+    elif not isinstance(nest, tuple):
+        return [nest]
+    found = []
+    for part in nest:
+        if isinstance(part, _BRANCHES):
+            found += leaves(part)
+        else:
+            found.append(part)
+    return found
 
 
 def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:

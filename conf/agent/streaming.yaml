@@ -1,5 +1,5 @@
 # @package _global_
 agent: streaming
 lam: 0.8
-epsilon: {end: 0.01}
+lr_final: 1.0
 net: {sparsity: 0.9}

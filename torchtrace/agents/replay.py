@@ -44,7 +44,7 @@ class Regression:
 class ReplayAgent(Agent):
     """Acts, stores each step, and fits the Q-network to n-step targets from the buffer.
 
-    The buffer takes every step as a batch, so build it with ``num_envs`` and ``autoreset_mode="disabled"``.
+    For several environments, build the buffer with ``num_envs`` and ``autoreset_mode="disabled"``.
     """
 
     def __init__(
@@ -62,30 +62,27 @@ class ReplayAgent(Agent):
         self.target = Model(self.model.preprocess, copy.deepcopy(self.model.network).requires_grad_(False))
         self._obs = map_leaves(np.zeros_like, self.inbox.arrays.obs)
         self._action, self._mu = np.zeros(setup.num_envs, np.int64), np.ones(setup.num_envs)
+        self._to_store = (self._obs, self._action, self._mu, self.inbox.arrays)
+        if buffer.num_envs is None:
+            self._to_store = map_leaves(
+                lambda array: None if array is None else array[0, ...], self._to_store
+            )
         self._updates = np.zeros((), np.int64)
         self.keep(optimizer=optimizer, buffer=buffer, target=self.target.network)
         self.keep(last=(self._obs, self._action, self._mu, self._updates))
         self._act, self._update = self.compile(self._choose), self.compile(self._fit)
 
     def _respond(self) -> NDArray[Any]:
-        obs, mask, reward, terminated, truncated, first = self.inbox.arrays
+        last_obs, last_action, last_mu, (obs, mask, reward, terminated, truncated, first) = self._to_store
         before = self.buffer.added
         self.buffer.add(
-            self._obs,
-            self._action,
-            reward,
-            obs,
-            terminated,
-            truncated,
-            self._mu,
-            next_mask=mask,
-            active=~first,
+            last_obs, last_action, reward, obs, terminated, truncated, last_mu, next_mask=mask, active=~first
         )
         self._replay(before, self.buffer.added)
         action, mu = self._act()
         self._action[:], self._mu[:] = action.numpy(force=True), mu.numpy(force=True)
-        for held, new in zip(leaves(self._obs), leaves(obs), strict=True):
-            held[:] = new
+        for held, new in zip(leaves(last_obs), leaves(obs), strict=True):
+            held[...] = new
         return self._action
 
     def _replay(self, before: int, after: int) -> None:

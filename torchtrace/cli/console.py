@@ -24,7 +24,8 @@ def show_notes() -> None:
 @contextmanager
 def plain_errors(*others: type[Exception]) -> Iterator[None]:
     """End with one line, and no traceback, for a fault that is not the program's."""
+    expected: tuple[type[Exception], ...] = (*EXPECTED, *others)
     try:
         yield
-    except (*EXPECTED, *others) as error:
+    except expected as error:
         sys.exit(f"error: {one_line(error)}")

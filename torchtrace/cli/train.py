@@ -29,9 +29,10 @@ def job(composed: DictConfig) -> None:
     run = Run(config)
     folder = RunFolder.create(config)
     summary = run.train(folder)
+    speed = f"{summary['steps_per_second']:,.0f} steps/s, {'compiled' if summary['compiled'] else 'eager'}"
     print(
         f"{config.algo} on {config.env}: eval_return {summary['eval_return']:.4g} after {summary['steps']:,} "
-        f"steps ({summary['steps_per_second']:,.0f} steps/s, {'compiled' if summary['compiled'] else 'eager'})\n"
+        f"steps ({speed})\n"
         f"Results: {folder.path}\n"
         f"Curves:  {_tensorboard()} --logdir {shlex.quote(str(folder.path))}"
     )

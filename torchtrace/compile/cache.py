@@ -13,13 +13,14 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from torchtrace.compile.tracing import Graph
+from torchtrace.compile.tracing import Graph, blank_like
 
 log = logging.getLogger(__name__)
 
 _OPTIONS = {
     # Many tiny kernels make up a step, so the code between them matters.
     "aot_inductor.compile_wrapper_opt_level": "O2",
+    "aot_inductor.allow_stack_allocation": True,
     "aot_inductor.enable_line_tables": False,
 }
 
@@ -44,7 +45,7 @@ def load_or_build(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
                 _build(graph, package)
     device = next((t.device.index for t in graph.inputs if not t.is_cpu), -1)
     # aoti_load_package would import all of Inductor, and add argument handling to every call.
-    return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device).run  # type: ignore[attr-defined]
+    return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device).run
 
 
 def _fingerprint(graph: Graph) -> str:
@@ -74,9 +75,7 @@ def _build(graph: Graph, package: Path) -> None:
 
     log.info("Compiling a step. Later runs load it from %s.", package.parent)
     # Separate storage: the inputs may be disjoint views of one buffer, which export cannot tell.
-    examples = [
-        torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device) for t in graph.inputs
-    ]
+    examples = [blank_like(tensor) for tensor in graph.inputs]
     partial = package.with_suffix(".partial.pt2")
     with torch.no_grad(), torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
         program = torch.export.export(graph.module, tuple(examples))

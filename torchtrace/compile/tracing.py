@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from torchtrace._nest import Nest, leaves, map_leaves
 
@@ -26,10 +29,10 @@ class Graph:
 
 def trace(step: Callable[[], Any]) -> Graph:
     """Record ``step`` on fake tensors, so that nothing it would change in place is changed."""
-    results = []
+    results, stand_ins = [], _StandIns()
 
     def flat_step() -> list[Tensor]:
-        with _TensorMultipliers():
+        with _TensorMultipliers(), stand_ins:
             result = step()
         results.append(None if result is None else map_leaves(lambda _: 0, result))
         return [] if result is None else leaves(result)
@@ -42,7 +45,12 @@ def trace(step: Callable[[], Any]) -> Graph:
         torch.compiler._is_compiling_flag = was_compiling
     if any(node.target is aten._local_scalar_dense.default for node in module.graph.nodes):
         raise RuntimeError("it reads the value of a tensor, as .item() does")
-    return Graph(*_lift_tensors(module), results[0])
+    module, inputs = _lift_tensors(module)
+    originals = {fake: real for real, fake in stand_ins.fakes.items()}
+    inputs = [originals.get(tensor, tensor) for tensor in inputs]
+    if any(isinstance(tensor, FakeTensor) for tensor in inputs):
+        raise RuntimeError("it keeps a tensor between calls by assignment, instead of changing one in place")
+    return Graph(module, inputs, results[0])
 
 
 def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:
@@ -59,6 +67,32 @@ def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, l
     for node in graph.nodes:
         node.meta.clear()
     return torch.fx.GraphModule({}, graph), list(inputs)
+
+
+class _StandIns(TorchDispatchMode):
+    """Swaps each real tensor for a fake one. Left alone, torch runs arithmetic on them for real."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fakes: dict[Tensor, Tensor] = {}
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not aten.lift_fresh.default:
+            args, kwargs = tree_map_only(Tensor, self._fake, (args, kwargs))
+        return function(*args, **(kwargs or {}))
+
+    def _fake(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if tensor not in self.fakes:
+            with disable_proxy_modes_tracing():
+                self.fakes[tensor] = blank_like(tensor)
+        return self.fakes[tensor]
+
+
+def blank_like(tensor: Tensor) -> Tensor:
+    """The same layout in storage of its own, even if ``tensor`` is a view."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
 
 
 class _TensorMultipliers(TorchFunctionMode):

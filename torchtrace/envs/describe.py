@@ -1,5 +1,6 @@
 """Translates Gymnasium's spaces into a ``Task``."""
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,17 @@ from torchtrace.spaces import Field, Task
 
 
 def describe(make_env: EnvFactory) -> Task:
-    with make_env() as env:
-        if not isinstance(env.action_space, spaces.Discrete | spaces.Box):
-            raise UsageError(
-                f"env: no algorithm takes {type(env.action_space).__name__} actions; wrap them as Discrete "
-                "(any algo) or Box (algo=actor_critic)"
-            )
-        observation, action = _fields(env.observation_space), _fields(env.action_space)
-        return Task(
-            observation, action, masked=action.categorical and find_mask(*env.reset(seed=0)) is not None
+    with closing(make_env()) as env:
+        obs, info = env.reset(seed=0)
+    if not isinstance(env.action_space, spaces.Discrete | spaces.Box):
+        raise UsageError(
+            f"env: no algorithm takes {type(env.action_space).__name__} actions; wrap them as Discrete "
+            "(any algo) or Box (algo=actor_critic)"
         )
+    action = _fields(env.action_space)
+    return Task(
+        _fields(env.observation_space), action, action.categorical and find_mask(obs, info) is not None
+    )
 
 
 def _fields(space: spaces.Space[Any]) -> Nest:

@@ -99,7 +99,7 @@ class TraceOptimizer(torch.optim.Optimizer):
         )
         return PendingLoss(signal, value, layout.params, self.streams, self._hold).loss()
 
-    def step(  # type: ignore[override]
+    def step(
         self,
         closure: Callable[[], Any] | None = None,
         *,

@@ -1,7 +1,7 @@
 """Keeps an optimizer's ``state`` and its packed buffers as two views of the same memory."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -32,7 +32,7 @@ class Layout:
         scalar_state: tuple[str, ...],
     ) -> None:
         self._groups = optimizer.param_groups
-        self._state: dict[Any, dict[str, Tensor]] = optimizer.state  # type: ignore[assignment]
+        self._state = cast(dict[Any, dict[str, Tensor]], optimizer.state)
         self.params = list(dict.fromkeys(p for g in self._groups for p in g["params"] if p.requires_grad))
         _check_params(self.params)
         self.dtype, self.device = state_dtype(self.params), self.params[0].device

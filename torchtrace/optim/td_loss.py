@@ -48,6 +48,9 @@ class TDLoss(Tensor):
             tracked = type(result) is Tensor and result.requires_grad
             return result.as_subclass(cls) if tracked else result
 
+    def __format__(self, spec: str) -> str:
+        return format(self.detach(), spec)
+
 
 def td_loss(value: Tensor, td_error: Tensor, on_backward: BackwardHook) -> Tensor:
     """½δ². The backward pass first calls ``on_backward`` with the number it was multiplied by."""

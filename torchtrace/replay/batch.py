@@ -64,19 +64,15 @@ class Batch(NamedTuple):
     ) -> Trajectory:
         """Evaluate the windows, with one forward pass for each network."""
         next_q = self._action_values(target_net)
-        deciding_q = None if online_net is None else self._action_values(online_net)
+        deciding_q = next_q if online_net is None else self._action_values(online_net)
         mask = None if self.next_mask is None else self.next_mask.to(next_q.device)
-        # Sums of rewards need more than the half precision that autocast gives.
-        dtype = torch.promote_types(next_q.dtype, torch.float32)
-        next_q = next_q.to(dtype)
         return Trajectory(
             reward=self.reward.to(next_q),
             terminated=self.terminated.to(next_q.device),
             truncated=self.truncated.to(next_q.device),
             next_q=next_q,
-            next_online_q=deciding_q,
-            next_pi=policy
-            and probabilities(policy, next_q if deciding_q is None else deciding_q.to(dtype), mask),
+            next_online_q=None if online_net is None else deciding_q,
+            next_pi=None if policy is None else probabilities(policy, deciding_q, mask),
             next_action=self.next_action.to(next_q.device),
             next_mu=None if self.next_mu is None else self.next_mu.to(next_q),
             next_mask=mask,
@@ -100,4 +96,5 @@ class Batch(NamedTuple):
                 f"the network must map {self.reward.numel()} observations to [{self.reward.numel()}, actions] "
                 f"values, but it returned shape {list(values.shape)}"
             )
-        return values.unflatten(0, self.reward.shape)
+        # Sums of rewards need more than the half precision that autocast gives.
+        return values.unflatten(0, self.reward.shape).to(torch.promote_types(values.dtype, torch.float32))

@@ -79,7 +79,7 @@ def q_sigma(
     capped = path.ratio
     if rho_max is not None:
         check_positive("rho_max", rho_max)
-        capped = capped.clamp(max=rho_max)  # type: ignore[arg-type]
+        capped = capped.clamp(max=rho_max)
     bootstrap = path.expected_value
     if form == "sampled":
         bootstrap = path.unless_truncated(bootstrap + sigma * path.ratio * (path.taken_value - bootstrap))

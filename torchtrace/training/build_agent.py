@@ -104,7 +104,7 @@ class _Builder:
             config.n,
             config.gamma,
             self.buffer_seed,
-            num_envs=config.num_envs,
+            num_envs=config.num_envs if config.num_envs > 1 else None,
             autoreset_mode="disabled",
         )
 

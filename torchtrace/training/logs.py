@@ -21,7 +21,7 @@ class Logs:
         }
         # add_hparams would file them under a second run, apart from the curves.
         for summary in hparams(values, {score_tag: 0}):
-            self._writer.file_writer.add_summary(summary)  # type: ignore[union-attr]
+            self._writer._get_file_writer().add_summary(summary)
 
     def episodes(self, episodes: Sequence[Episode]) -> None:
         for step, total_reward, length in episodes:

@@ -1,0 +1,60 @@
+import pytest
+import torch
+
+from torchtrace import CompiledStep, TDLambda
+from torchtrace.compile import CompileError, cache
+from torchtrace.compile.tracing import trace
+
+
+def fingerprint(step):
+    return cache._fingerprint(trace(step))
+
+
+def test_the_cache_key_follows_code_and_layout_but_not_values():
+    ones, zeros, longer = torch.ones(3), torch.zeros(3), torch.ones(4)
+    key = fingerprint(lambda: ones * 2)
+    assert fingerprint(lambda: zeros * 2) == key
+    doubles = ones.double()
+    others = [lambda: ones * 3, lambda: ones + 2, lambda: longer * 2, lambda: doubles * 2]
+    assert len({key, *map(fingerprint, others)}) == 5
+
+
+def test_tracing_changes_nothing():
+    count = torch.zeros(())
+    trace(lambda: count.add_(1))
+    assert count == 0
+
+
+def test_compiled_code_masks_a_non_finite_update_and_flags_it():
+    weight = torch.zeros(2, requires_grad=True)
+    optimizer = TDLambda([weight], lr=0.5, gamma=0.5, lam=1)
+    step = CompiledStep(lambda delta, grad: optimizer.step(td_error=delta, grads={weight: grad}))
+    step(torch.tensor(0.0), torch.tensor([1.0, 0]))
+    optimizer.check_finite()
+    step(torch.tensor(torch.nan), torch.ones(2))
+    step(torch.tensor(1.0), torch.tensor([torch.inf, 0]))
+    step(torch.tensor(1.0), torch.tensor([0.0, 1]))
+    assert weight.tolist() == [0.25, 0.5]
+    with pytest.raises(FloatingPointError):
+        optimizer.check_finite()
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x + 1, "no C++ compiler"),
+        (lambda x: x + 1 if x.sum() > 0 else x, "cannot be compiled"),
+        (lambda x: x + x.sum().item(), "reads the value"),
+    ],
+)
+def test_auto_explains_once_and_runs_eagerly(function, reason, monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("TORCHTRACE_CACHE", str(tmp_path))
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    step = CompiledStep(function, "auto")
+    assert [step(torch.ones(1)).item() for _ in range(2)] == [2, 2]
+    assert not step.compiled
+    (message,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert reason in message
+    assert "\n" not in message
+    with pytest.raises(CompileError):
+        CompiledStep(function, True)(torch.ones(1))

@@ -1,0 +1,25 @@
+"""Small environments and networks, written as a user would write them."""
+
+import gymnasium as gym
+import numpy as np
+
+
+class Corridor(gym.Env):
+    """Pays 1 a step whatever the action, and terminates after ``length`` steps."""
+
+    def __init__(self, length=6, actions=2):
+        self.length = length
+        self.observation_space = gym.spaces.Discrete(length + 1)
+        self.action_space = gym.spaces.Discrete(actions)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place += 1
+        return self.place, np.float32(1), self.place == self.length, False, {}
+
+
+gym.register("Corridor-v0", Corridor)
