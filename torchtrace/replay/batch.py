@@ -93,8 +93,8 @@ class Batch(NamedTuple):
         values = network(map_leaves(rows, self.next_obs))
         if values.ndim != 2 or len(values) != self.reward.numel():
             raise ValueError(
-                f"the network must map {self.reward.numel()} observations to [{self.reward.numel()}, actions] "
-                f"values, but it returned shape {list(values.shape)}"
+                f"the network must return [batch, actions], but for a batch of {self.reward.numel()} "
+                f"it returned {list(values.shape)}"
             )
         # Sums of rewards need more than the half precision that autocast gives.
         return values.unflatten(0, self.reward.shape).to(torch.promote_types(values.dtype, torch.float32))
