@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark
+.PHONY: run test lint benchmark figures
 
 run: .venv/installed
 	$(BIN)/python train.py algo=qsigma n=4
@@ -18,6 +18,10 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/pip install --quiet --group benchmark
 	$(BIN)/python -m benchmarks.speed
+
+figures: .venv/installed
+	$(BIN)/pip install --quiet --group benchmark
+	$(BIN)/python -m benchmarks.book_figures
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml

@@ -5,6 +5,7 @@ defaults:
   - optimizer: adam
   - net: auto
   - algo: qsigma
+  - optional step_size: ${optimizer}_${net}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -26,10 +27,20 @@ gamma: 0.99
 n: 4
 lam: 1.0
 sigma: 0.5
+sigma_final: null
 form: control_variate
-rho_max: 1.0
+rho_max: 2.0
 trace: accumulating
-epsilon: {start: 1.0, end: 0.05, fraction: 0.2}
+importance_sampling: false
+online: false
+max_episode_length: 10_000
+
+epsilon: {start: 1.0, end: 0.15, fraction: 0.2}
+target_policy: behaviour
+target_epsilon: 0.05
+temperature: 1.0
+behaviour_probs: null
+target_probs: null
 
 optimizer: {}
 lr: ???
@@ -41,13 +52,17 @@ net:
   hidden: [64, 64]
   layer_norm: true
   sparsity: 0.0
+  tilings: 8
+  tiles: 8
+  low: null
+  high: null
 normalize: {observations: true, rewards: true}
 
 batch_size: 64
-update_every: 1
+update_every: 2
 buffer_size: 100_000
 learning_starts: 1000
-target_every: 100
+target_every: 25
 target_tau: 1.0
 double_q: false
 

@@ -23,3 +23,14 @@ class Corridor(gym.Env):
 
 
 gym.register("Corridor-v0", Corridor)
+
+
+class Treadmill(Corridor):
+    """Never ends, and pays 1 a step."""
+
+    def step(self, action):
+        self.place = (self.place + 1) % 3
+        return self.place, 1.0, False, False, {}
+
+
+gym.register("Treadmill-v0", Treadmill)

@@ -36,3 +36,39 @@ class OneHot(nn.Module):
         entries = indices.reshape(len(indices), -1)
         spread = entries if entries.shape[1] == 1 else entries.index_select(1, self.entry)
         return (spread == self.label).to(torch.get_default_dtype())
+
+
+class Tiles(nn.Module):
+    """Tile coding (section 9.5.4): ``tilings`` offset grids, each with ``tiles`` tiles across each range.
+
+    Exactly one feature of each grid is 1. Values outside the field's bounds count as on the bound.
+    """
+
+    MAX_SIZE = 1 << 22
+
+    low: Tensor
+    scale: Tensor
+    offsets: Tensor
+    strides: Tensor
+
+    def __init__(self, field: Field, tilings: int, tiles: int) -> None:
+        super().__init__()
+        low, high = (torch.tensor(bound, dtype=torch.float64).flatten() for bound in (field.low, field.high))
+        if not ((high - low > 0) & (high - low < 1e30)).all():
+            raise ValueError("tile coding needs a finite range for every entry of the observation")
+        # An offset grid needs one more tile to cover the same range.
+        self._tiles, self._cells = tiles, (tiles + 1) ** len(low)
+        self.size = tilings * self._cells
+        if self.size > self.MAX_SIZE:
+            raise ValueError(f"tile coding {len(low)} dimensions takes more than {self.MAX_SIZE:,} features")
+        axes, real = torch.arange(len(low)), torch.get_default_dtype()
+        # Shifting by 1, 3, 5, … units along the axes avoids the diagonal artefacts of equal shifts.
+        offsets = torch.arange(tilings).outer(2 * axes + 1) % tilings / tilings
+        buffers = {"low": low.to(real), "scale": (tiles / (high - low)).to(real), "offsets": offsets}
+        for name, tensor in {**buffers, "strides": (tiles + 1) ** axes}.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, amounts: Tensor) -> Tensor:
+        position = ((amounts.reshape(len(amounts), 1, -1) - self.low) * self.scale).clamp(0, self._tiles)
+        cell = ((position + self.offsets).long() * self.strides).sum(-1, keepdim=True)
+        return (cell == torch.arange(self._cells, device=cell.device)).flatten(1).to(amounts.dtype)

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from torchtrace._nest import Nest, leaves
-from torchtrace.features import Flat, OneHot
+from torchtrace.features import Flat
 from torchtrace.normalization import Preprocessor
-from torchtrace.spaces import Field
 
 
 class Model(nn.Module):
@@ -35,10 +34,6 @@ class Encoder(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, -1)
 
 
-def plain_features(field: Field) -> nn.Module:
-    return OneHot(field) if field.categorical else Flat(field)
-
-
 def activation(shape: Sequence[int], layer_norm: bool) -> list[nn.Module]:
     """The streaming recipe puts a LayerNorm without parameters before each LeakyReLU."""
     return (
@@ -52,6 +47,14 @@ def mlp(encoder: Encoder, hidden: Sequence[int], outputs: int, *, layer_norm: bo
     for inputs, width in zip(widths, hidden, strict=False):
         layers += [nn.Linear(inputs, width), *activation([width], layer_norm)]
     return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
+
+
+def linear(encoder: Encoder, outputs: int) -> nn.Sequential:
+    """Starts at zero. Binary features get no bias, which would tie the entries of a table together."""
+    layer = nn.Linear(encoder.size, outputs, bias=any(isinstance(part, Flat) for part in encoder.parts))
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
+    return nn.Sequential(encoder, layer)
 
 
 @torch.no_grad()

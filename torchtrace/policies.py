@@ -37,6 +37,24 @@ def sample(weights: Tensor, noise: Tensor) -> Tensor:
     return torch.where(weights > 0, weights / noise, -1).argmax(-1)
 
 
+def select_action(table: Tensor, action: Tensor) -> Tensor:
+    """Each row's entry for its action. Unlike ``gather``, its gradient fuses with its neighbours."""
+    return torch.where(
+        torch.arange(table.shape[-1], device=table.device) == action.unsqueeze(-1), table, 0
+    ).sum(-1)
+
+
+class Fixed:
+    """The same probabilities in every state, shared among the allowed actions."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self.weights = weights
+
+    def __call__(self, q: Tensor, mask: Tensor | None = None) -> Tensor:
+        weights = self.weights.expand_as(q) if mask is None else self.weights * mask
+        return weights / weights.sum(-1, keepdim=True)
+
+
 class Greedy:
     """All probability on the best allowed action, shared equally among ties."""
 

@@ -1,3 +1,3 @@
 # @package _global_
 optimizer: {name: adam}
-lr: 1e-3
+lr: 3e-3

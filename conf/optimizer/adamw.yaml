@@ -1,3 +1,3 @@
 # @package _global_
 optimizer: {name: adamw, weight_decay: 0.01}
-lr: 1e-3
+lr: 3e-3

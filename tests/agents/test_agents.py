@@ -38,3 +38,9 @@ def test_watkins_cuts_as_often_as_it_explores():
     metrics = run.agent.metrics()
     assert metrics["traces/cut_share"] == pytest.approx(0.25, abs=0.06)
     assert 1.5 < metrics["traces/backup_length"] < 1 / (1 - 0.8 * 0.75) + 0.3
+
+
+def test_sigma_follows_its_schedule():
+    run = runs.build("algo=qsigma_lambda sigma=1 sigma_final=0 steps=100")
+    runs.advance(run, 25)
+    assert run.agent.control.options["sigma"] == 0.75

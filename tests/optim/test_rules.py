@@ -70,7 +70,13 @@ def accumulating(memory, t, g, delta, d, drift):
     return 0.1 * delta * memory["z"]
 
 
+def replacing(memory, t, g, delta, d, drift):
+    memory["z"] = np.array([new or d * old for new, old in zip(g, memory["z"], strict=True)])
+    return 0.1 * delta * memory["z"]
+
+
 RULES = {
+    "replacing": (lambda params: TDLambda(params, 0.1, trace="replacing"), replacing),
     "accumulating": (lambda params: TDLambda(params, 0.1), accumulating),
     "normalized": (NormalizedTDLambda, normalized("accumulating")),
     "normalized dutch": (lambda params: NormalizedTDLambda(params, trace="dutch"), normalized("dutch")),

@@ -120,3 +120,18 @@ def test_what_is_missing_is_never_assumed():
     buffer.add([0.0, 0.0], 0, 1, [0.0, 0.0], False, False)
     with pytest.raises(ValueError, match="pass mu= to add"):
         buffer.sample(1).targets(returns.retrace, worth, EpsilonGreedy(0.1))
+
+
+def test_sigma_may_be_a_function_of_the_state_or_of_the_state_and_action():
+    buffer, net, policy = NStepReplayBuffer(50, n=3, seed=0), torch.nn.Linear(1, 2), EpsilonGreedy(0.5)
+    for t in range(20):
+        buffer.add([t / 20], t % 2, 1.0, [(t + 1) / 20], False, False, mu=0.4)
+    batch = buffer.sample(8)
+    for function, values in [
+        (lambda obs: obs, batch.next_obs[..., 0]),
+        (lambda obs, action: action == 1, batch.next_action.float()),
+    ]:
+        expected = returns.q_sigma(batch.trajectory(net, policy), gamma=0.99, sigma=values)[:, 0]
+        assert torch.equal(batch.targets(returns.q_sigma, net, policy, sigma=function), expected)
+    with pytest.raises(ValueError, match="biased"):
+        batch.targets(returns.q_sigma, net, policy, sigma=lambda obs, action: action, form="sampled")

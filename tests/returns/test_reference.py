@@ -88,3 +88,38 @@ def test_true_online_weights(case):
         optimizer.step()
         history.append(weights.detach().clone())
     assert_matches(torch.stack(history), case)
+
+
+@cases("gae")
+def test_advantages(case):
+    reward, terminated, v = tensors(case, "reward", "terminated", "v")
+    assert_matches(
+        returns.gae(reward, v[:-1], v[1:], terminated=terminated, gamma=case["gamma"], **parameters(case)),
+        case,
+    )
+
+
+def taken_probabilities(case):
+    pi, action, mu = tensors(case, "pi", "action", "mu")
+    return pi[range(len(action)), action], mu
+
+
+@cases("vtrace")
+def test_vtrace(case):
+    reward, terminated, v = tensors(case, "reward", "terminated", "v")
+    pi, mu = taken_probabilities(case)
+    options = {"terminated": terminated, "gamma": case["gamma"], **parameters(case)}
+    assert_matches(returns.vtrace(reward, v[:-1], v[1:], pi[:-1], mu[:-1], **options), case)
+
+
+@cases("importance_weight_v", "importance_weight_q")
+def test_importance_weights(case):
+    pi, mu = taken_probabilities(case)
+    kind, steps = ("state", slice(-1)) if case["kind"].endswith("v") else ("sarsa", slice(1, None))
+    options = {"terminated": torch.tensor(case["terminated"]), "kind": kind, **parameters(case)}
+    assert_matches(returns.importance_weights(pi[steps], mu[steps], **options), case)
+
+
+def test_every_kind_of_case_is_run():
+    others = {"true_online_td_lambda", "gae", "vtrace", "importance_weight_v", "importance_weight_q"}
+    assert {case["kind"] for case in CASES} == {*ACTION_VALUE_KINDS, *STATE_VALUE_KINDS, *others}

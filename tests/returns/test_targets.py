@@ -206,3 +206,21 @@ def test_windows_stay_exact_in_float32_beside_huge_values():
 def test_bad_input_names_its_cause(changes, options, cause):
     with pytest.raises(ValueError, match=cause):
         returns.q_sigma(two_steps(**changes), **{"gamma": 0.9, "sigma": 0.5, **options})
+
+
+def test_compound_returns_are_weighted_means():
+    arguments = {"terminated": flags(0, 0, 0, 1), "gamma": 0.5}
+    reward, value = torch.tensor([1.0, 2, 4, 8]), torch.full((4,), 16.0)
+    assert returns.compound_return(reward, value, **arguments, weights={2: 0.5, 4: 0.5})[0] == (6 + 4) / 2
+    with pytest.raises(ValueError, match="sum to 1"):
+        returns.compound_return(reward, value, **arguments, weights={2: 0.5, 4: 0.6})
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("state", [6, 15, 5, 0, 7]), ("sarsa", [6, 3, 1, 0, 7]), ("expected_sarsa", [2, 3, 1, 0, 1])],
+)
+def test_importance_weights_stop_at_a_time_limit_and_survive_a_zero(kind, expected):
+    ends = {"terminated": flags(0, 0, 0, 0, 0), "truncated": flags(0, 0, 1, 0, 0)}
+    pi, mu = torch.tensor([2.0, 3, 5, 0, 7]) / 8, torch.full((5,), 1 / 8)
+    assert returns.importance_weights(pi, mu, **ends, n=2, kind=kind).tolist() == expected

@@ -2,8 +2,22 @@
 
 from torchtrace.agents.base import Agent, Setup
 from torchtrace.agents.control import Control
+from torchtrace.agents.forward_prediction import ForwardPrediction, ForwardView
+from torchtrace.agents.prediction import TracePrediction
 from torchtrace.agents.replay import Regression, Replay, ReplayAgent
 from torchtrace.agents.schedule import Schedule
 from torchtrace.agents.streaming import StreamingAgent
 
-__all__ = ["Agent", "Control", "Regression", "Replay", "ReplayAgent", "Schedule", "Setup", "StreamingAgent"]
+__all__ = [
+    "Agent",
+    "Control",
+    "ForwardPrediction",
+    "ForwardView",
+    "Regression",
+    "Replay",
+    "ReplayAgent",
+    "Schedule",
+    "Setup",
+    "StreamingAgent",
+    "TracePrediction",
+]

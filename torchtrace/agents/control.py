@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from torchtrace._nest import Nest
-from torchtrace.policies import Policy, probabilities, sample
+from torchtrace.policies import Policy, probabilities, sample, select_action
 from torchtrace.returns import Backup, Method, Trajectory
 from torchtrace.returns.sigma import resolve_sigma
 
@@ -23,7 +23,7 @@ class Control:
         """Actions from the behaviour policy, and their probabilities."""
         mu = probabilities(self.behaviour, q, mask)
         action = sample(mu, noise)
-        return action, mu.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+        return action, select_action(mu, action)
 
     def backup(self, path: Trajectory, next_obs: Nest, next_action: Tensor) -> Backup:
         return self.method.coefficients(path, **resolve_sigma(self.options, next_obs, next_action))

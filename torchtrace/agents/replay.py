@@ -1,6 +1,8 @@
 """The forward view: n-step targets from stored steps."""
 
 import copy
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +14,16 @@ from torch import Tensor
 from torchtrace._checks import Scalar
 from torchtrace._nest import leaves, map_leaves
 from torchtrace.agents import metrics
+from torchtrace.agents.backlog import Backlog
 from torchtrace.agents.base import Agent, Setup
 from torchtrace.agents.control import Control
 from torchtrace.networks import Model
+from torchtrace.policies import select_action
 from torchtrace.replay import Batch, NStepReplayBuffer
+from torchtrace.returns import Trajectory, importance_weights
 from torchtrace.returns.recursion import scan
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,15 @@ class Regression:
     lam: Scalar = 1.0
     double_q: bool = False
     max_grad_norm: Scalar | None = None
+    importance_sampling: bool = False
+    """For Sarsa and Expected Sarsa: weight each update by its window's whole product of ratios."""
 
 
 class ReplayAgent(Agent):
     """Acts, stores each step, and fits the Q-network to n-step targets from the buffer.
+
+    With ``replay`` None it is the book's online n-step control: there is no target network, and each
+    step is updated once, in order, n steps late or when its episode ends.
 
     For several environments, build the buffer with ``num_envs`` and ``autoreset_mode="disabled"``.
     """
@@ -54,12 +66,20 @@ class ReplayAgent(Agent):
         optimizer: torch.optim.Optimizer,
         buffer: NStepReplayBuffer,
         regression: Regression,
-        replay: Replay,
+        replay: Replay | None,
+        max_episode_length: int = 10_000,
     ) -> None:
         super().__init__(setup, *metrics.ERRORS, *metrics.BACKUPS)
         self.control, self.optimizer, self.buffer = control, optimizer, buffer
         self.regression, self.replay = regression, replay
-        self.target = Model(self.model.preprocess, copy.deepcopy(self.model.network).requires_grad_(False))
+        self.target = self.model
+        if replay is not None:
+            self.target = Model(
+                self.model.preprocess, copy.deepcopy(self.model.network).requires_grad_(False)
+            )
+            self.keep(target=self.target.network)
+        # A window is whole once the action after its last step is stored, which takes one more step.
+        self._backlog = Backlog(setup.num_envs, buffer.n and buffer.n + 1, max_episode_length)
         self._obs = map_leaves(np.zeros_like, self.inbox.arrays.obs)
         self._action, self._mu = np.zeros(setup.num_envs, np.int64), np.ones(setup.num_envs)
         self._to_store = (self._obs, self._action, self._mu, self.inbox.arrays)
@@ -68,9 +88,15 @@ class ReplayAgent(Agent):
                 lambda array: None if array is None else array[0, ...], self._to_store
             )
         self._updates = np.zeros((), np.int64)
-        self.keep(optimizer=optimizer, buffer=buffer, target=self.target.network)
+        self.keep(optimizer=optimizer, buffer=buffer, backlog=self._backlog)
         self.keep(last=(self._obs, self._action, self._mu, self._updates))
-        self._act, self._update = self.compile(self._choose), self.compile(self._fit)
+        self._act = self.compile(self._choose)
+        self._update: Callable[[Batch], Tensor] = self._fit
+        # Windows of unlimited length change shape at every update, which compiled code cannot follow.
+        if buffer.n is not None:
+            self._update = self.compile(self._fit)
+        elif setup.compile:
+            log.warning("With n=inf the windows vary in length, so the updates run eagerly.")
 
     def _respond(self) -> NDArray[Any]:
         last_obs, last_action, last_mu, (obs, mask, reward, terminated, truncated, first) = self._to_store
@@ -78,15 +104,28 @@ class ReplayAgent(Agent):
         self.buffer.add(
             last_obs, last_action, reward, obs, terminated, truncated, last_mu, next_mask=mask, active=~first
         )
-        self._replay(before, self.buffer.added)
+        if self.replay is None or self.buffer.n is None:
+            self._follow_episodes(before)
+        if self.replay is not None:
+            self._replay(self.replay, before, self.buffer.added)
         action, mu = self._act()
         self._action[:], self._mu[:] = action.numpy(force=True), mu.numpy(force=True)
         for held, new in zip(leaves(last_obs), leaves(obs), strict=True):
             held[...] = new
         return self._action
 
-    def _replay(self, before: int, after: int) -> None:
-        replay = self.replay
+    def _follow_episodes(self, stored: int) -> None:
+        """Queue the steps just stored. Online, learn from those that are due; in replay, only limit them."""
+        arrays = self.inbox.arrays
+        for index, env in enumerate(np.flatnonzero(~arrays.first).tolist(), stored):
+            waiting, due = self._backlog.add(
+                env, index, ended=arrays.terminated[env] or arrays.truncated[env]
+            )
+            if self.replay is None:
+                for start in waiting[:due]:
+                    self._learn(self.buffer.windows(start))
+
+    def _replay(self, replay: Replay, before: int, after: int) -> None:
         for step in range(max(before + 1, replay.learning_starts), after + 1):
             if step % replay.update_every == 0:
                 self._learn(self.buffer.sample(replay.batch_size))
@@ -123,10 +162,12 @@ class ReplayAgent(Agent):
         # Dropout and batch statistics belong to the regression, not to acting or to the targets.
         q = self.model.train()(batch.obs)
         self.model.eval()
-        taken = torch.arange(q.shape[-1], device=q.device) == batch.action.unsqueeze(-1)
-        value = torch.where(taken, q, 0).sum(-1)
+        value = select_action(q, batch.action)
         td_error = target - value
-        self._descend(0.5 * (batch.weights * td_error.square()).mean())
+        weights = batch.weights
+        if regression.importance_sampling:
+            weights = weights * self._importance_weights(path)[:, 0]
+        self._descend(0.5 * (weights * td_error.square()).mean())
 
         ones, every = torch.ones_like(path.reward), torch.ones_like(value, dtype=torch.bool)
         length = scan(ones, regression.lam * backup.carry, ones, stop=path.ended, n=None)[:, 0]
@@ -134,6 +175,11 @@ class ReplayAgent(Agent):
             metrics.errors(td_error, value * unit, every) | metrics.backups(length, every, path, backup.carry)
         )
         return td_error.detach()
+
+    def _importance_weights(self, path: Trajectory) -> Tensor:
+        assert path.next_mu is not None
+        kind: Any = self.control.method.coefficients.__name__
+        return importance_weights(path.taken_probability, path.next_mu, terminated=path.ended, kind=kind)
 
     def _descend(self, loss: Tensor) -> None:
         params = [p for p in self.model.parameters() if p.requires_grad]

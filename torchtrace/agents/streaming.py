@@ -12,7 +12,7 @@ from torchtrace.agents.base import Agent, Setup, overwrite
 from torchtrace.agents.control import Control
 from torchtrace.agents.gradients import stream_gradients
 from torchtrace.optim import TraceOptimizer
-from torchtrace.policies import probabilities
+from torchtrace.policies import probabilities, select_action
 from torchtrace.returns import Trajectory
 
 
@@ -77,6 +77,4 @@ class StreamingAgent(Agent):
 
 
 def _action_value(network: nn.Module, inputs: Nest, action: Tensor) -> Tensor:
-    q = network(inputs)
-    # A mask fuses with its neighbours; the gradient of gather is a scatter, which does not.
-    return torch.where(torch.arange(q.shape[-1], device=q.device) == action, q, 0).sum()
+    return select_action(network(inputs), action).sum()

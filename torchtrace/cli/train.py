@@ -31,8 +31,8 @@ def job(composed: DictConfig) -> None:
     summary = run.train(folder)
     speed = f"{summary['steps_per_second']:,.0f} steps/s, {'compiled' if summary['compiled'] else 'eager'}"
     print(
-        f"{config.algo} on {config.env}: eval_return {summary['eval_return']:.4g} after {summary['steps']:,} "
-        f"steps ({speed})\n"
+        f"{config.algo} on {config.env}: {run.score.name} {summary[run.score.name]:.4g} "
+        f"after {summary['steps']:,} steps ({speed})\n"
         f"Results: {folder.path}\n"
         f"Curves:  {_tensorboard()} --logdir {shlex.quote(str(folder.path))}"
     )

@@ -10,7 +10,8 @@ from torchtrace.returns.control import (
     tree_backup,
     watkins,
 )
-from torchtrace.returns.prediction import lambda_return, n_step_return
+from torchtrace.returns.off_policy import importance_weights, vtrace
+from torchtrace.returns.prediction import compound_return, gae, lambda_return, n_step_return
 from torchtrace.returns.recursion import Backup
 from torchtrace.returns.trajectory import Trajectory
 
@@ -18,7 +19,10 @@ __all__ = [
     "Backup",
     "Method",
     "Trajectory",
+    "compound_return",
     "expected_sarsa",
+    "gae",
+    "importance_weights",
     "lambda_return",
     "n_step_return",
     "peng",
@@ -26,5 +30,6 @@ __all__ = [
     "retrace",
     "sarsa",
     "tree_backup",
+    "vtrace",
     "watkins",
 ]

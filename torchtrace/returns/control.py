@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from torchtrace._checks import Scalar, check_positive
+from torchtrace._checks import Scalar
 from torchtrace.returns.recursion import Backup
-from torchtrace.returns.trajectory import Trajectory
+from torchtrace.returns.trajectory import Trajectory, capped
 
 
 class Method:
@@ -76,14 +76,11 @@ def q_sigma(
     if form not in ("control_variate", "sampled"):
         raise ValueError(f"form must be 'control_variate' or 'sampled', got {form!r}")
     sigma = path.fraction("sigma", sigma)
-    capped = path.ratio
-    if rho_max is not None:
-        check_positive("rho_max", rho_max)
-        capped = capped.clamp(max=rho_max)
+    carry = sigma * capped(path.ratio, rho_max, "rho_max") + (1 - sigma) * path.taken_probability
     bootstrap = path.expected_value
     if form == "sampled":
         bootstrap = path.unless_truncated(bootstrap + sigma * path.ratio * (path.taken_value - bootstrap))
-    return Backup(bootstrap, sigma * capped + (1 - sigma) * path.taken_probability, path.taken_value)
+    return Backup(bootstrap, carry, path.taken_value)
 
 
 @Method

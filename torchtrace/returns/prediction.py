@@ -3,6 +3,10 @@
 Equation numbers are those of Sutton & Barto, Reinforcement Learning: An Introduction, 2nd edition.
 """
 
+import math
+from collections.abc import Mapping
+
+import torch
 from torch import Tensor
 
 from torchtrace._checks import Scalar
@@ -38,3 +42,43 @@ def n_step_return(
     return lambda_return(
         reward, next_value, terminated=terminated, truncated=truncated, gamma=gamma, lam=1.0, n=n
     )
+
+
+def compound_return(
+    reward: Tensor,
+    next_value: Tensor,
+    *,
+    terminated: Tensor,
+    truncated: Tensor | None = None,
+    gamma: Scalar,
+    weights: Mapping[int | None, float],
+) -> Tensor:
+    """Σ w_n G_{t:t+n} (section 12.1). ``weights`` maps each n to its share, as in ``{2: 0.5, 4: 0.5}``."""
+    if not all(share > 0 for share in weights.values()) or not math.isclose(
+        sum(weights.values()), 1, rel_tol=1e-6
+    ):
+        raise ValueError(f"weights must be positive and sum to 1, got {dict(weights)}")
+    parts = [
+        share
+        * n_step_return(reward, next_value, terminated=terminated, truncated=truncated, gamma=gamma, n=n)
+        for n, share in weights.items()
+    ]
+    return torch.stack(parts).sum(0)
+
+
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    *,
+    terminated: Tensor,
+    truncated: Tensor | None = None,
+    gamma: Scalar,
+    lam: Scalar,
+    n: int | None = None,
+) -> Tensor:
+    """The generalised advantage estimate (Schulman et al., 2016): the λ-return minus ``value``."""
+    target = lambda_return(
+        reward, next_value, terminated=terminated, truncated=truncated, gamma=gamma, lam=lam, n=n
+    )
+    return target - Steps(reward=reward, terminated=terminated).aligned("value", value)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchtrace._checks import is_readable
+from torchtrace._checks import Scalar, check_positive, is_readable
 from torchtrace.policies import masked
 from torchtrace.returns.recursion import Steps
 
@@ -16,6 +16,13 @@ def importance_ratio(pi: Tensor, mu: Tensor, name: str = "mu") -> Tensor:
     if is_readable(mu) and not (mu > 0).all():
         raise ValueError(f"{name} must be positive: the behaviour policy took that action")
     return pi / mu
+
+
+def capped(ratio: Tensor, cap: Scalar | None, name: str) -> Tensor:
+    if cap is None:
+        return ratio
+    check_positive(name, cap)
+    return ratio.clamp(max=cap)
 
 
 @dataclass(frozen=True, kw_only=True)

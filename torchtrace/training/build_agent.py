@@ -3,6 +3,7 @@
 Each number that reaches a step function is made a tensor, so that a sweep over it compiles once.
 """
 
+import dataclasses
 import inspect
 from typing import Any
 
@@ -11,16 +12,30 @@ import torch
 from torch import Tensor, nn
 
 from torchtrace import optim, returns
-from torchtrace.agents import Agent, Control, Regression, Replay, ReplayAgent, Schedule, Setup, StreamingAgent
+from torchtrace.agents import (
+    Agent,
+    Control,
+    ForwardPrediction,
+    ForwardView,
+    Regression,
+    Replay,
+    ReplayAgent,
+    Schedule,
+    Setup,
+    StreamingAgent,
+    TracePrediction,
+)
 from torchtrace.compile import CompileMode
 from torchtrace.envs import EnvFactory
 from torchtrace.errors import UsageError
 from torchtrace.normalization import RewardScale
-from torchtrace.policies import EpsilonGreedy
+from torchtrace.policies import EpsilonGreedy, Greedy, Policy, Softmax
 from torchtrace.replay import NStepReplayBuffer
 from torchtrace.spaces import Task
-from torchtrace.training.build_model import build_model, find_device
+from torchtrace.training.build_model import build_model, find_device, fixed_policies
 from torchtrace.training.config import Config
+from torchtrace.training.consistency import check_consistency
+from torchtrace.training.relevance import ignored_options, uses_traces
 
 # Compiling takes about as long as this many eager steps.
 _STEPS_WORTH_COMPILING = 20_000
@@ -37,7 +52,9 @@ def build_agent(config: Config, task: Task, make_env: EnvFactory) -> Agent:
 
 def compile_mode(config: Config) -> CompileMode:
     """Decided by the config alone, never by the cache, since the two modes round differently."""
-    if config.compile == "auto" and config.steps < _STEPS_WORTH_COMPILING:
+    # The online λ-return redoes its episode's updates at every step.
+    work = config.steps * (20 if config.form == "online" else 1)
+    if config.compile == "auto" and work < _STEPS_WORTH_COMPILING:
         return False
     return config.compile
 
@@ -48,29 +65,45 @@ class _Builder:
             raise UsageError(
                 f"algo: {config.algo} needs Discrete actions; for Box actions use algo=actor_critic"
             )
-        self.config, self.device = config, find_device(config.device)
+        check_consistency(config)
+        self.config, self.device, self.ignored = config, find_device(config.device), ignored_options(config)
         weights_seed, agent_seed, self.buffer_seed = (
             np.random.SeedSequence(config.seed).generate_state(3).tolist()
         )
         torch.manual_seed(weights_seed)
         self.gamma, self.lam = self.tensor(config.gamma), self.tensor(config.lam)
-        scale = RewardScale(config.num_envs, self.gamma).to(self.device) if config.normalize.rewards else None
+        scale = None
+        if config.normalize.rewards and "normalize.rewards" not in self.ignored:
+            scale = RewardScale(config.num_envs, self.gamma).to(self.device)
         model = build_model(config, task, make_env).to(self.device)
         self.setup = Setup(task, model, config.num_envs, scale, {}, agent_seed, compile_mode(config))
 
     def agent(self) -> Agent:
+        if self.config.agent == "replay":
+            return self.replay_agent()
+        if self.config.agent == "prediction":
+            return self.prediction_agent()
+        return StreamingAgent(self.setup, self.control(), self.trace_optimizer(self.setup.model))
+
+    def replay_agent(self) -> Agent:
+        config = self.config
+        weighted = config.importance_sampling and "importance_sampling" not in self.ignored
+        double_q = config.double_q and not config.online
+        regression = Regression(self.gamma, self.lam, double_q, self.tensor(config.max_grad_norm), weighted)
+        replay = Replay(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Replay)})
+        parts = (self.control(), self.torch_optimizer(), self.buffer(), regression)
+        return ReplayAgent(self.setup, *parts, None if config.online else replay, config.max_episode_length)
+
+    def prediction_agent(self) -> Agent:
         config, setup = self.config, self.setup
-        if config.agent == "streaming":
-            return StreamingAgent(setup, self.control(), self.trace_optimizer(setup.model))
-        regression = Regression(self.gamma, self.lam, config.double_q, self.tensor(config.max_grad_norm))
-        replay = Replay(
-            config.batch_size,
-            config.update_every,
-            config.learning_starts,
-            config.target_every,
-            config.target_tau,
+        parts = (*fixed_policies(config, setup.task, self.device), self.trace_optimizer(setup.model))
+        if uses_traces(config):
+            return TracePrediction(setup, *parts)
+        n, lam = None if "n" in self.ignored else config.n, None if "lam" in self.ignored else config.lam
+        redo = config.method == "lambda_return" and config.form == "online"
+        return ForwardPrediction(
+            setup, *parts, ForwardView(config.gamma, n, lam, redo, config.max_episode_length)
         )
-        return ReplayAgent(setup, self.control(), self.torch_optimizer(), self.buffer(), regression, replay)
 
     def tensor(self, number: Any) -> Any:
         return torch.tensor(number, device=self.device) if isinstance(number, float) else number
@@ -90,17 +123,23 @@ class _Builder:
         behaviour = EpsilonGreedy(self.schedule("epsilon", epsilon.start, epsilon.end, epsilon.fraction))
         options = {}
         if method is returns.q_sigma:
-            options = {
-                "sigma": self.tensor(config.sigma),
-                "form": config.form,
-                "rho_max": self.tensor(config.rho_max),
-            }
-        return Control(method, behaviour, behaviour, options)
+            final = config.sigma if config.sigma_final is None else config.sigma_final
+            sigma = self.schedule("sigma", config.sigma, final)
+            options = {"sigma": sigma, "form": config.form, "rho_max": self.tensor(config.rho_max)}
+        targets: dict[str, Policy] = {
+            "behaviour": behaviour,
+            "greedy": Greedy(),
+            "epsilon_greedy": EpsilonGreedy(self.tensor(config.target_epsilon)),
+            "softmax": Softmax(self.tensor(config.temperature)),
+        }
+        target = targets["greedy" if "target_policy" in self.ignored else config.target_policy]
+        return Control(method, behaviour, target, options)
 
     def buffer(self) -> NStepReplayBuffer:
         config = self.config
+        longest_wait = 2 * config.num_envs * ((config.n or config.max_episode_length) + 1)
         return NStepReplayBuffer(
-            config.buffer_size,
+            longest_wait if config.online else config.buffer_size,
             config.n,
             config.gamma,
             self.buffer_seed,
@@ -113,10 +152,11 @@ class _Builder:
         cls = _TRACE_OPTIMIZERS.get(config.optimizer.name)
         if cls is None:
             raise UsageError(f"optimizer: algo={config.algo} needs one of {', '.join(_TRACE_OPTIMIZERS)}")
-        if config.trace not in cls.trace_kinds:
+        trace = config.trace if uses_traces(config) else "accumulating"
+        if trace not in cls.trace_kinds:
             raise UsageError(f"trace: optimizer={config.optimizer.name} takes {' or '.join(cls.trace_kinds)}")
         options = {name: self.tensor(value) for name, value in (config.optimizer.model_extra or {}).items()}
-        return self._construct(cls, module, gamma=self.gamma, lam=self.lam, trace=config.trace, **options)
+        return self._construct(cls, module, gamma=self.gamma, lam=self.lam, trace=trace, **options)
 
     def torch_optimizer(self) -> torch.optim.Optimizer:
         config = self.config

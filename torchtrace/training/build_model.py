@@ -4,6 +4,7 @@ import inspect
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import nn
 
@@ -11,9 +12,11 @@ from torchtrace import networks
 from torchtrace._nest import leaves
 from torchtrace.envs import EnvFactory
 from torchtrace.errors import UsageError
+from torchtrace.features import Flat, OneHot, Tiles
 from torchtrace.networks import Encoder, Model
 from torchtrace.normalization import Preprocessor
-from torchtrace.spaces import Task
+from torchtrace.policies import Fixed
+from torchtrace.spaces import Field, Task
 from torchtrace.training.config import Config, Net, unknown_key
 from torchtrace.training.resolve import find_class
 
@@ -28,8 +31,23 @@ def build_env_factory(config: Config) -> EnvFactory:
 
 def build_model(config: Config, task: Task, make_env: EnvFactory) -> Model:
     """The model, on the CPU, with weights drawn from torch's global generator."""
-    preprocess = Preprocessor(task.observation, normalize=config.normalize.observations)
-    return Model(preprocess, _network(config.net, task, task.actions, make_env))
+    normalize = config.normalize.observations and config.net.kind != "tiles"
+    outputs = 1 if config.agent == "prediction" else task.actions
+    return Model(
+        Preprocessor(task.observation, normalize=normalize), _network(config.net, task, outputs, make_env)
+    )
+
+
+def fixed_policies(config: Config, task: Task, device: torch.device | str = "cpu") -> tuple[Fixed, Fixed]:
+    """The behaviour and target policies of a prediction run."""
+    behaviour = config.behaviour_probs or [1 / task.actions] * task.actions
+    target = config.target_probs or behaviour
+    for key, shares in (("behaviour_probs", behaviour), ("target_probs", target)):
+        if len(shares) != task.actions or abs(sum(shares) - 1) > 0.011:
+            raise UsageError(f"{key}: needs {task.actions} probabilities that sum to 1, got {shares}")
+    if any(pi > 0 and mu == 0 for pi, mu in zip(target, behaviour, strict=True)):
+        raise UsageError("behaviour_probs: must cover target_probs, but never takes one of its actions")
+    return Fixed(torch.tensor(behaviour, device=device)), Fixed(torch.tensor(target, device=device))
 
 
 def find_device(name: str) -> torch.device:
@@ -44,11 +62,26 @@ def _network(net: Net, task: Task, outputs: int, make_env: EnvFactory) -> nn.Mod
         return _own_network(net, net.target, outputs, make_env)
     if net.model_extra:
         raise unknown_key(f"net.{next(iter(net.model_extra))}", [f"net.{key}" for key in Net.model_fields])
-    encoder = Encoder([networks.plain_features(field) for field in leaves(task.observation)])
+    encoder = Encoder([_features(net, field) for field in leaves(task.observation)])
+    if net.kind in ("linear", "tiles"):
+        return networks.linear(encoder, outputs)
     network = networks.mlp(encoder, net.hidden, outputs, layer_norm=net.layer_norm)
     if net.sparsity:
         networks.sparsify(network, net.sparsity)
     return network
+
+
+def _features(net: Net, field: Field) -> nn.Module:
+    if field.categorical:
+        return OneHot(field)
+    if net.kind != "tiles":
+        return Flat(field)
+    try:
+        low = field.low if net.low is None else np.reshape(net.low, field.shape)
+        high = field.high if net.high is None else np.reshape(net.high, field.shape)
+        return Tiles(Field(low, high), net.tilings, net.tiles)
+    except ValueError as error:
+        raise UsageError(f"net: {error}; see net.low, net.high and net.tiles") from error
 
 
 def _own_network(net: Net, path: str, outputs: int, make_env: EnvFactory) -> nn.Module:

@@ -59,16 +59,20 @@ class Net(Section):
     """With ``_target_``, keys other than these go to that class's constructor."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
-    kind: Literal["auto", "mlp"]
+    kind: Literal["auto", "mlp", "linear", "tiles"]
     target: str | None = Field(alias="_target_")
     hidden: Annotated[list[Count], BeforeValidator(lambda v: [v] if isinstance(v, int) else v)]
     layer_norm: bool
     sparsity: Annotated[Real, Field(ge=0, lt=1)]
+    tilings: Count
+    tiles: Count
+    low: list[Real] | None
+    high: list[Real] | None
 
 
 class Config(Section):
     algo: str
-    agent: Literal["replay", "streaming"]
+    agent: Literal["replay", "streaming", "prediction"]
     method: str
     env: str
     env_kwargs: dict[str, Any]
@@ -84,10 +88,20 @@ class Config(Section):
     n: Annotated[Count | None, BeforeValidator(_unlimited)]
     lam: Fraction
     sigma: Fraction
-    form: Literal["control_variate", "sampled"]
+    sigma_final: Fraction | None
+    form: Literal["control_variate", "sampled", "offline", "truncated", "online"]
     rho_max: Annotated[Positive | None, BeforeValidator(_unlimited)]
     trace: Literal["accumulating", "dutch", "replacing"]
+    importance_sampling: bool
+    online: bool
+    max_episode_length: Count
+
     epsilon: Epsilon
+    target_policy: Literal["behaviour", "greedy", "epsilon_greedy", "softmax"]
+    target_epsilon: Fraction
+    temperature: Positive
+    behaviour_probs: list[Fraction] | None
+    target_probs: list[Fraction] | None
 
     optimizer: Optimizer
     lr: Positive

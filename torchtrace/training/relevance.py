@@ -6,20 +6,48 @@ nothing is found here, and refused rather than ignored.
 
 from torchtrace.training.config import Config
 
-_REPLAY = (
-    *("n", "max_grad_norm", "batch_size", "update_every", "buffer_size"),
-    *("learning_starts", "target_every", "target_tau", "double_q"),
+_SAMPLING = (
+    *("batch_size", "update_every", "buffer_size", "learning_starts"),
+    *("target_every", "target_tau", "double_q"),
 )
+_ACTION_VALUES = ("epsilon", "target_policy", "target_epsilon", "temperature")
+_LAYERS = ("net.layer_norm", "net.sparsity")
+_TILES = ("net.tilings", "net.tiles", "net.low", "net.high")
+
+
+def uses_n(config: Config) -> bool:
+    return config.agent == "replay" or config.method == "n_step_return" or config.form == "truncated"
+
+
+def uses_traces(config: Config) -> bool:
+    return config.agent == "streaming" or config.method == "td_lambda"
 
 
 def ignored_options(config: Config) -> dict[str, str]:
     """Map each key that has no effect to the setting that makes it so."""
-    algo = f"algo={config.algo}"
+    agent, method, net = config.agent, config.method, config.net
+    algo, policy = f"algo={config.algo}", f"target_policy={config.target_policy}"
+    waits = config.n is None if uses_n(config) else not uses_traces(config)
     rules = [
-        (config.agent != "replay", _REPLAY, algo),
-        (config.agent == "replay", ("trace",), algo),
-        (config.method != "q_sigma", ("sigma", "form", "rho_max"), algo),
-        (config.net.target is not None, ("net.layer_norm", "net.sparsity"), "net._target_"),
+        (agent != "replay", (*_SAMPLING, "online", "max_grad_norm", "importance_sampling"), algo),
+        (config.online, _SAMPLING, "online=true"),
+        (not uses_n(config), ("n",), f"form={config.form}" if method == "lambda_return" else algo),
+        (not waits, ("max_episode_length",), f"n={config.n}" if uses_n(config) else algo),
+        (not uses_traces(config), ("trace",), algo),
+        (method == "n_step_return", ("lam",), algo),
+        (method != "q_sigma", ("sigma", "sigma_final", "rho_max"), algo),
+        (method not in ("q_sigma", "lambda_return"), ("form",), algo),
+        (method not in ("sarsa", "expected_sarsa"), ("importance_sampling",), algo),
+        (agent not in ("replay", "streaming"), _ACTION_VALUES, algo),
+        (method in ("watkins", "peng"), _ACTION_VALUES[1:], algo),
+        (config.target_policy != "epsilon_greedy", ("target_epsilon",), policy),
+        (config.target_policy != "softmax", ("temperature",), policy),
+        (agent != "prediction", ("behaviour_probs", "target_probs"), algo),
+        (agent == "prediction", ("normalize.rewards",), algo),
+        (net.target is not None, (*_LAYERS, *_TILES), "net._target_"),
+        (net.kind in ("linear", "tiles"), (*_LAYERS, "net.hidden"), f"net={net.kind}"),
+        (net.kind != "tiles", _TILES, f"net={net.kind}"),
+        (net.kind == "tiles", ("normalize.observations",), "net=tiles"),
     ]
     ignored: dict[str, str] = {}
     for applies, keys, cause in reversed(rules):

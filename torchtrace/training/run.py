@@ -2,7 +2,6 @@
 
 import time
 from contextlib import closing
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -13,11 +12,11 @@ from torchtrace.errors import DivergedError
 from torchtrace.training.build_agent import build_agent
 from torchtrace.training.build_model import build_env_factory
 from torchtrace.training.config import Config
-from torchtrace.training.evaluation import episode_returns
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.logs import Logs
 from torchtrace.training.progress import Progress
 from torchtrace.training.relevance import effective_options
+from torchtrace.training.scores import build_score
 
 
 class Run:
@@ -29,6 +28,7 @@ class Run:
         self.make_env = build_env_factory(config)
         self.task = describe(self.make_env)
         self.agent = build_agent(config, self.task, self.make_env)
+        self.score = build_score(config, self.agent.model, self.task, self.make_env)
         self.envs = SingleEnv(self.make_env, self.task)
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
@@ -45,7 +45,7 @@ class Run:
             closing(Progress(envs.steps, config.steps)) as progress,
             logging_redirect_tqdm(),
         ):
-            logs.hyperparameters(effective_options(config), "eval/return")
+            logs.hyperparameters(effective_options(config), self.score.tag)
             while envs.steps < config.steps:
                 log_at, evaluate_at, save_at = (
                     min((envs.steps // period + 1) * period, config.steps) for period in periods
@@ -54,25 +54,19 @@ class Run:
                 if envs.steps >= log_at:
                     logs.scalars(envs.steps, {**self.agent.metrics(), "charts/SPS": speed})
                 if envs.steps >= evaluate_at:
-                    score = self.evaluate()
-                    logs.scalars(envs.steps, {"eval/return": score})
+                    score = self.score.measure()
+                    logs.scalars(envs.steps, {self.score.tag: score})
                 if envs.steps >= save_at:
                     folder.save_checkpoint(self.state_dict())
         summary = {
             "steps": envs.steps,
             "steps_per_second": envs.steps / self.seconds,
-            "eval_return": score,
+            self.score.name: score,
             "compiled": self.agent.compiled,
             "compile_seconds": self.agent.compile_seconds,
         }
         folder.save_summary(summary)
         return summary
-
-    def evaluate(self) -> float:
-        limits = {"episodes": self.config.evaluation.episodes, "max_steps": self.config.evaluation.max_steps}
-        return fmean(
-            episode_returns(self.agent.model, self.task, self.make_env, seed=self.config.seed, **limits)
-        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"config": self.config.model_dump(), "agent": self.agent.state_dict()}

@@ -1,0 +1,4 @@
+# @package _global_
+algo: dqn
+method: peng
+n: 1

@@ -1,0 +1,3 @@
+# @package _global_
+algo: expected_sarsa
+method: expected_sarsa

@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /agent: prediction
+  - override /optimizer: normalized
+  - override /net: linear
+
+algo: td_lambda
+method: td_lambda

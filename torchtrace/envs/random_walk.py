@@ -1,0 +1,41 @@
+"""The random walk of Sutton & Barto, Example 7.1."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from torchtrace._checks import as_count
+
+
+class RandomWalk(gym.Env[Any, Any]):
+    """A row of ``states`` states, numbered from 1, between two terminal ones. Episodes start in the middle.
+
+    Action 0 moves left and action 1 right, so a uniform policy makes the book's walk. Leaving on
+    the left pays −1, and on the right +1.
+    """
+
+    def __init__(self, states: int = 19) -> None:
+        self.states = as_count("states", states)
+        self.observation_space = gym.spaces.Discrete(self.states + 2)
+        self.action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state = (self.states + 1) // 2
+        return self._state, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        self._state += 1 if action else -1
+        reward = float(self._state > self.states) - float(self._state == 0)
+        return self._state, reward, reward != 0, False, {}
+
+    def true_values(self, policy: NDArray[Any], gamma: float) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The non-terminal observations, and their values under these action probabilities."""
+        left, right = policy
+        moves = left * np.eye(self.states, k=-1) + right * np.eye(self.states, k=1)
+        rewards = np.zeros(self.states)
+        rewards[0] -= left
+        rewards[-1] += right
+        return np.arange(1, self.states + 1), np.linalg.solve(np.eye(self.states) - gamma * moves, rewards)
