@@ -6,6 +6,7 @@ defaults:
   - net: auto
   - algo: qsigma
   - optional step_size: ${optimizer}_${net}
+  - optional critic_step_size: ${optimizer}_${agent}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -19,6 +20,7 @@ wrappers: []
 steps: 50_000
 seed: 0
 num_envs: 1
+vectorization: sync
 device: cpu
 threads: 1
 compile: auto
@@ -44,6 +46,8 @@ target_probs: null
 
 optimizer: {}
 lr: ???
+actor_lr: null
+entropy: 0.01
 lr_final: 0.0
 max_grad_norm: 10.0
 net:

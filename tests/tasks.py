@@ -34,3 +34,21 @@ class Treadmill(Corridor):
 
 
 gym.register("Treadmill-v0", Treadmill)
+
+
+class Aim(gym.Env):
+    """One step, which costs the distance of an action in [10, 20] from 17."""
+
+    observation_space = gym.spaces.Discrete(1)
+    action_space = gym.spaces.Box(10, 20, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return 0, -abs(float(action[0]) - 17), True, False, {}
+
+
+gym.register("Aim-v0", Aim)

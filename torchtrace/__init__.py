@@ -2,7 +2,15 @@
 
 from torchtrace import returns
 from torchtrace.compile import CompiledStep
-from torchtrace.optim import NormalizedTDLambda, TDLambda, TraceOptimizer
+from torchtrace.optim import (
+    Intentional,
+    NormalizedTDLambda,
+    ObGD,
+    StreamX,
+    TDLambda,
+    TraceOptimizer,
+    per_stream_grads,
+)
 from torchtrace.policies import EpsilonGreedy, Greedy, Softmax
 from torchtrace.replay import NStepReplayBuffer
 
@@ -10,10 +18,14 @@ __all__ = [
     "CompiledStep",
     "EpsilonGreedy",
     "Greedy",
+    "Intentional",
     "NStepReplayBuffer",
     "NormalizedTDLambda",
+    "ObGD",
     "Softmax",
+    "StreamX",
     "TDLambda",
     "TraceOptimizer",
+    "per_stream_grads",
     "returns",
 ]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracles
-from torchtrace import NormalizedTDLambda, TDLambda
+from torchtrace import Intentional, NormalizedTDLambda, ObGD, StreamX, TDLambda
 
 seeds = st.integers(0, 2**32)
 
@@ -75,7 +75,41 @@ def replacing(memory, t, g, delta, d, drift):
     return 0.1 * delta * memory["z"]
 
 
+def stream_x(memory, t, g, delta, d, drift):
+    memory["z"] = d * memory["z"] + g
+    memory["m"] = np.maximum(0.99995 * memory.get("m", 0), abs(delta * memory["z"]))
+    return 3e-4 * delta * memory["z"] / (memory["m"] + 1e-8)
+
+
+def obgd(memory, t, g, delta, d, drift):
+    memory["z"] = d * memory["z"] + g
+    return 0.03 * delta * memory["z"] / max(1, 0.03 * 2 * max(abs(delta), 1) * abs(memory["z"]).sum())
+
+
+def intentional(actor):
+    def rule(memory, t, g, delta, d, drift):
+        def average(name, decay, sample):
+            memory[name] = decay * memory.get(name, 0) + (1 - decay) * sample
+            return memory[name] / (1 - decay**t)
+
+        z = memory["z"] = d * memory["z"] + g
+        precondition = 1 / (np.sqrt(average("nu", 0.999, g**2)) + 1e-8)
+        s, bound = (
+            average("s", 0.99 * 0.8, g @ (precondition * g)),
+            1.2 * average("c", 0.9998, delta**2) ** 0.5,
+        )
+        delta = np.clip(delta, -bound, bound)
+        delta = delta / average("a", 0.9998, abs(delta)) if actor else delta
+        return 0.25 * delta * precondition * z / max((s * z @ (precondition * z)) ** 0.5, 1e-8)
+
+    return rule
+
+
 RULES = {
+    "stream_x": (StreamX, stream_x),
+    "obgd": (lambda params: ObGD(params, 0.03), obgd),
+    "intentional": (lambda params: Intentional(params, clip=1.2), intentional(False)),
+    "intentional actor": (lambda params: Intentional(params, clip=1.2, actor=True), intentional(True)),
     "replacing": (lambda params: TDLambda(params, 0.1, trace="replacing"), replacing),
     "accumulating": (lambda params: TDLambda(params, 0.1), accumulating),
     "normalized": (NormalizedTDLambda, normalized("accumulating")),

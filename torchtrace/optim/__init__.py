@@ -1,7 +1,19 @@
 """Optimizers that keep an eligibility trace for each parameter."""
 
 from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.intentional import Intentional
 from torchtrace.optim.normalized import NormalizedTDLambda
+from torchtrace.optim.obgd import ObGD
+from torchtrace.optim.stream_x import StreamX
+from torchtrace.optim.streams import per_stream_grads
 from torchtrace.optim.td_lambda import TDLambda
 
-__all__ = ["NormalizedTDLambda", "TDLambda", "TraceOptimizer"]
+__all__ = [
+    "Intentional",
+    "NormalizedTDLambda",
+    "ObGD",
+    "StreamX",
+    "TDLambda",
+    "TraceOptimizer",
+    "per_stream_grads",
+]

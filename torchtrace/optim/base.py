@@ -12,12 +12,12 @@ from torch.optim.optimizer import ParamsT
 from torch.utils._python_dispatch import _disable_current_modes
 
 from torchtrace._checks import Scalar, as_count, check_positive, check_range, is_readable
-from torchtrace.optim import saving
+from torchtrace.optim import distributed, saving
 from torchtrace.optim.layout import Layout
 from torchtrace.optim.pending import PendingLoss
 from torchtrace.optim.rule import Flag, Step
 from torchtrace.optim.signal import Signal, SignalReader
-from torchtrace.optim.update import PER_GROUP, apply_update, finite_streams
+from torchtrace.optim.update import PER_GROUP, advance_state, finite_streams
 
 _STEPS_BETWEEN_DEVICE_CHECKS = 1000
 _NON_FINITE = (
@@ -48,6 +48,8 @@ class TraceOptimizer(torch.optim.Optimizer):
     Args:
         streams: keep this many traces over shared weights, one for each environment. The arguments
             of a step become ``[streams]``, and the update is the mean of the streams' updates.
+        distributed: under ``torch.distributed``, start from rank 0's weights and average the ranks'
+            updates, each from its own traces. Do not wrap the model in ``DistributedDataParallel``.
     """
 
     trace_kinds: ClassVar[tuple[str, ...]] = ("accumulating",)
@@ -60,8 +62,17 @@ class TraceOptimizer(torch.optim.Optimizer):
     _layout: Layout | None = None
     _pending: PendingLoss | None = None
     _unchecked_steps = 0
+    _replicas_checked = False
 
-    def __init__(self, params: ParamsT, defaults: dict[str, Any], *, streams: int | None = None) -> None:
+    def __init__(
+        self,
+        params: ParamsT,
+        defaults: dict[str, Any],
+        *,
+        streams: int | None = None,
+        distributed: bool = True,
+    ) -> None:
+        self.distributed = distributed
         self.streams = None if streams is None else as_count("streams", streams)
         super().__init__(params, {name: _plain(value) for name, value in defaults.items()})
 
@@ -180,6 +191,8 @@ class TraceOptimizer(torch.optim.Optimizer):
                 raise ValueError(f"{name} must be the same in every group; only lr, gamma and lam may differ")
         param_group.update(options)
         super().add_param_group(param_group)
+        if self.distributed and distributed.has_peers():
+            distributed.copy_from_first_rank(self.param_groups[-1]["params"])
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "format": saving.FORMAT, "rule": type(self).__name__}
@@ -194,7 +207,7 @@ class TraceOptimizer(torch.optim.Optimizer):
         self._prepare()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "streams": self.streams}
+        return {**super().__getstate__(), "streams": self.streams, "distributed": self.distributed}
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -255,6 +268,12 @@ class TraceOptimizer(torch.optim.Optimizer):
         if scale is not None:
             flat = [grad / scale for grad in flat]
         faulty = ~finite_streams(signal, flat, skip) & signal.active
+        shared = self.distributed and distributed.has_peers()
+        if shared:
+            if not self._replicas_checked:
+                distributed.check_replicas(layout.params)
+                self._replicas_checked = True
+            faulty = faulty | distributed.on_any_rank(faulty.any())
         if is_readable(faulty):
             if faulty.any():
                 raise FloatingPointError(_NON_FINITE)
@@ -262,7 +281,13 @@ class TraceOptimizer(torch.optim.Optimizer):
         else:
             layout.non_finite.logical_or_(faulty.any())
             learn = ~faulty & signal.active
-        apply_update(self.rule, self.param_groups, layout, blocks, flat, signal, learn=learn, skip=skip)
+        updates = advance_state(
+            self.rule, self.param_groups, layout, blocks, flat, signal, learn=learn, skip=skip
+        )
+        for block, update in zip(
+            blocks, distributed.mean_over_ranks(updates) if shared else updates, strict=True
+        ):
+            block.add_to_params(update)
         if not faulty.is_cpu and not torch.compiler.is_compiling():
             self._unchecked_steps += 1
             if self._unchecked_steps >= _STEPS_BETWEEN_DEVICE_CHECKS:
@@ -271,7 +296,7 @@ class TraceOptimizer(torch.optim.Optimizer):
 
 def _plain(value: Any) -> Any:
     """NumPy numbers would keep a checkpoint from loading with ``weights_only=True``."""
-    return float(value) if isinstance(value, Real) else value
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else value
 
 
 def _is_one(value: Any) -> bool:

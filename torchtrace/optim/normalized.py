@@ -11,7 +11,7 @@ from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
 from torchtrace.optim.blocks import inner
 from torchtrace.optim.rule import Step, running_mean
-from torchtrace.optim.traces import dutch_update
+from torchtrace.optim.traces import accumulate, dutch_update, precondition
 
 # Where the value hardly depends on the weights, moving it by lr·δ would take an enormous step.
 # So ⟨g, Pg⟩ counts as no less than this share of its running mean, and no less than the square of it.
@@ -46,20 +46,17 @@ class NormalizedTDLambda(TraceOptimizer):
         eps: Scalar = 1e-8,
         **settings: Any,
     ) -> None:
-        defaults = {"lr": lr, "gamma": gamma, "lam": lam, "trace": trace, "beta": beta, "eps": eps}
-        super().__init__(params, defaults, **settings)
+        super().__init__(
+            params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps), **settings
+        )
 
     @staticmethod
     def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
-        grad = step.grad
-        state.count = options.beta * state.count + 1
-        state.square_avg = running_mean(state.square_avg, grad * grad, state.count)
-        direction = grad / (torch.sqrt(state.square_avg) + options.eps)
-        sensitivity = inner(grad, direction)
+        direction = step.grad / precondition(step, state, options)
+        sensitivity = inner(step.grad, direction)
         state.sensitivity_avg = running_mean(state.sensitivity_avg, sensitivity, state.count)
         floor = _FLOOR * state.sensitivity_avg.clamp(min=_FLOOR)
         scaled_grad = options.lr / torch.maximum(sensitivity, floor) * direction
         if options.trace == "dutch":
             return dutch_update(step, state, scaled_grad)
-        state.trace = step.decay * state.trace + scaled_grad
-        return step.td_error * state.trace
+        return step.td_error * accumulate(step, state, scaled_grad)

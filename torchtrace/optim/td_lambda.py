@@ -10,7 +10,7 @@ from torch.optim.optimizer import ParamsT
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
 from torchtrace.optim.rule import Step
-from torchtrace.optim.traces import dutch_update
+from torchtrace.optim.traces import accumulate, dutch_update
 
 
 class TDLambda(TraceOptimizer):
@@ -37,7 +37,7 @@ class TDLambda(TraceOptimizer):
         trace: Literal["accumulating", "dutch", "replacing"] = "accumulating",
         **settings: Any,
     ) -> None:
-        super().__init__(params, {"lr": lr, "gamma": gamma, "lam": lam, "trace": trace}, **settings)
+        super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace), **settings)
 
     @staticmethod
     def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
@@ -46,5 +46,5 @@ class TDLambda(TraceOptimizer):
         if options.trace == "replacing":
             state.trace = torch.where(torch.ne(step.grad, 0), step.grad, step.decay * state.trace)
         else:
-            state.trace = step.decay * state.trace + step.grad
+            accumulate(step, state, step.grad)
         return options.lr * step.td_error * state.trace

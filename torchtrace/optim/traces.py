@@ -1,4 +1,4 @@
-"""The kinds of trace, for any positive per-weight step size."""
+"""Pieces that the rules share: the kinds of trace, and the preconditioner."""
 
 from types import SimpleNamespace
 
@@ -6,7 +6,20 @@ import torch
 from torch import Tensor
 
 from torchtrace.optim.blocks import inner
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import Step, running_mean
+
+
+def accumulate(step: Step, state: SimpleNamespace, grad: Tensor) -> Tensor:
+    """Advance and return an accumulating trace: z ← d z + g."""
+    state.trace = step.decay * state.trace + grad
+    return state.trace
+
+
+def precondition(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    """Advance ν̂, the bias-corrected average of g², and return 1/P = √ν̂ + eps."""
+    state.count = options.beta * state.count + 1
+    state.square_avg = running_mean(state.square_avg, step.grad * step.grad, state.count)
+    return torch.sqrt(state.square_avg) + options.eps
 
 
 def dutch_update(step: Step, state: SimpleNamespace, scaled_grad: Tensor) -> Tensor:

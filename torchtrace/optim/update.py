@@ -1,4 +1,4 @@
-"""Runs a rule over an optimizer's blocks and streams, and writes the result back."""
+"""Runs a rule over an optimizer's blocks and streams, and stores the new state."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -28,7 +28,7 @@ def finite_streams(signal: Signal, grads: list[Tensor], skip: Flag) -> Tensor:
     return probe.abs() < torch.inf
 
 
-def apply_update(
+def advance_state(
     rule: Rule,
     groups: list[dict[str, Any]],
     layout: Layout,
@@ -38,7 +38,8 @@ def apply_update(
     *,
     learn: Flag,
     skip: Flag,
-) -> None:
+) -> Sequence[Tensor]:
+    """Move the state on by one step, and return each block's change in the weights."""
     options = SimpleNamespace(**groups[0])
     if len(groups) > 1:
         for name in PER_GROUP:
@@ -75,8 +76,7 @@ def apply_update(
     for name, held in layout.scalars.items():
         held.copy_(state[name][0])
     layout.step.add_(1)
-    for block, update in zip(blocks, updates, strict=True):
-        block.add_to_params(update)
+    return updates
 
 
 def _stream_dim(argument: Any) -> Any:

@@ -4,15 +4,15 @@ Each number that reaches a step function is made a tensor, so that a sweep over 
 """
 
 import dataclasses
-import inspect
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchtrace import optim, returns
+from torchtrace import returns
 from torchtrace.agents import (
+    ActorCriticAgent,
     Agent,
     Control,
     ForwardPrediction,
@@ -29,21 +29,20 @@ from torchtrace.compile import CompileMode
 from torchtrace.envs import EnvFactory
 from torchtrace.errors import UsageError
 from torchtrace.normalization import RewardScale
+from torchtrace.optim import TraceOptimizer
 from torchtrace.policies import EpsilonGreedy, Greedy, Policy, Softmax
 from torchtrace.replay import NStepReplayBuffer
 from torchtrace.spaces import Task
-from torchtrace.training.build_model import build_model, find_device, fixed_policies
+from torchtrace.training.build_model import build_model, build_network, find_device, fixed_policies
+from torchtrace.training.build_optimizer import torch_optimizer, trace_optimizer
 from torchtrace.training.config import Config
 from torchtrace.training.consistency import check_consistency
 from torchtrace.training.relevance import ignored_options, uses_traces
 
 # Compiling takes about as long as this many eager steps.
 _STEPS_WORTH_COMPILING = 20_000
-
-_TRACE_OPTIMIZERS: dict[str, type[optim.TraceOptimizer]] = {
-    "normalized": optim.NormalizedTDLambda,
-    "td_lambda": optim.TDLambda,
-}
+# What the published rules do differently for an actor.
+_ACTOR_OPTIONS: dict[str, dict[str, Any]] = {"obgd": {"kappa": 3.0}, "intentional": {"actor": True}}
 
 
 def build_agent(config: Config, task: Task, make_env: EnvFactory) -> Agent:
@@ -61,12 +60,13 @@ def compile_mode(config: Config) -> CompileMode:
 
 class _Builder:
     def __init__(self, config: Config, task: Task, make_env: EnvFactory) -> None:
-        if not task.action.categorical:
+        if not task.action.categorical and config.agent != "actor_critic":
             raise UsageError(
                 f"algo: {config.algo} needs Discrete actions; for Box actions use algo=actor_critic"
             )
         check_consistency(config)
         self.config, self.device, self.ignored = config, find_device(config.device), ignored_options(config)
+        self.make_env = make_env
         weights_seed, agent_seed, self.buffer_seed = (
             np.random.SeedSequence(config.seed).generate_state(3).tolist()
         )
@@ -83,6 +83,8 @@ class _Builder:
             return self.replay_agent()
         if self.config.agent == "prediction":
             return self.prediction_agent()
+        if self.config.agent == "actor_critic":
+            return self.actor_critic_agent()
         return StreamingAgent(self.setup, self.control(), self.trace_optimizer(self.setup.model))
 
     def replay_agent(self) -> Agent:
@@ -91,7 +93,12 @@ class _Builder:
         double_q = config.double_q and not config.online
         regression = Regression(self.gamma, self.lam, double_q, self.tensor(config.max_grad_norm), weighted)
         replay = Replay(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Replay)})
-        parts = (self.control(), self.torch_optimizer(), self.buffer(), regression)
+        parts = (
+            self.control(),
+            torch_optimizer(config, self.setup.model, self.learning_rate()),
+            self.buffer(),
+            regression,
+        )
         return ReplayAgent(self.setup, *parts, None if config.online else replay, config.max_episode_length)
 
     def prediction_agent(self) -> Agent:
@@ -104,6 +111,16 @@ class _Builder:
         return ForwardPrediction(
             setup, *parts, ForwardView(config.gamma, n, lam, redo, config.max_episode_length)
         )
+
+    def actor_critic_agent(self) -> Agent:
+        config, setup = self.config, self.setup
+        critic = build_network(config.net, setup.task, 1, self.make_env).to(self.device)
+        actor_lr = config.actor_lr or config.lr
+        lr = self.schedule("actor_learning_rate", actor_lr, actor_lr * config.lr_final)
+        # A Dutch trace corrects for a changing prediction, and an actor makes none.
+        options = {"trace": "accumulating", **_ACTOR_OPTIONS.get(config.optimizer.name, {})}
+        optimizers = (self.trace_optimizer(setup.model, lr, **options), self.trace_optimizer(critic))
+        return ActorCriticAgent(setup, critic, *optimizers, self.tensor(config.entropy))
 
     def tensor(self, number: Any) -> Any:
         return torch.tensor(number, device=self.device) if isinstance(number, float) else number
@@ -147,31 +164,13 @@ class _Builder:
             autoreset_mode="disabled",
         )
 
-    def trace_optimizer(self, module: nn.Module) -> optim.TraceOptimizer:
+    def trace_optimizer(self, module: nn.Module, lr: Tensor | None = None, **options: Any) -> TraceOptimizer:
         config = self.config
-        cls = _TRACE_OPTIMIZERS.get(config.optimizer.name)
-        if cls is None:
-            raise UsageError(f"optimizer: algo={config.algo} needs one of {', '.join(_TRACE_OPTIMIZERS)}")
-        trace = config.trace if uses_traces(config) else "accumulating"
-        if trace not in cls.trace_kinds:
-            raise UsageError(f"trace: optimizer={config.optimizer.name} takes {' or '.join(cls.trace_kinds)}")
-        options = {name: self.tensor(value) for name, value in (config.optimizer.model_extra or {}).items()}
-        return self._construct(cls, module, gamma=self.gamma, lam=self.lam, trace=trace, **options)
-
-    def torch_optimizer(self) -> torch.optim.Optimizer:
-        config = self.config
-        names = {name.lower(): name for name in torch.optim.__all__ if name[0].isupper()}
-        if config.optimizer.name.lower() not in names:
-            raise UsageError(
-                f"optimizer: algo={config.algo} needs a torch optimizer, such as adam or rmsprop"
-            )
-        cls = getattr(torch.optim, names[config.optimizer.name.lower()])
-        # The foreach kernels refuse a step size that is a tensor.
-        options = {"foreach": False} if "foreach" in inspect.signature(cls).parameters else {}
-        return self._construct(cls, self.setup.model, **{**options, **(config.optimizer.model_extra or {})})
-
-    def _construct(self, cls: Any, module: nn.Module, **options: Any) -> Any:
-        try:
-            return cls(module.parameters(), lr=self.learning_rate(), **options)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"optimizer: {error}") from error
+        # The forward views make one update at a time, each with an empty trace.
+        streams = config.num_envs if config.num_envs > 1 and uses_traces(config) else None
+        options = {
+            "trace": config.trace if uses_traces(config) else "accumulating",
+            "streams": streams,
+            **options,
+        }
+        return trace_optimizer(config, module, self.learning_rate() if lr is None else lr, **options)

@@ -32,9 +32,11 @@ def build_env_factory(config: Config) -> EnvFactory:
 def build_model(config: Config, task: Task, make_env: EnvFactory) -> Model:
     """The model, on the CPU, with weights drawn from torch's global generator."""
     normalize = config.normalize.observations and config.net.kind != "tiles"
-    outputs = 1 if config.agent == "prediction" else task.actions
+    # A continuous action takes a mean and a deviation for each entry.
+    outputs = 1 if config.agent == "prediction" else task.actions * (1 if task.action.categorical else 2)
     return Model(
-        Preprocessor(task.observation, normalize=normalize), _network(config.net, task, outputs, make_env)
+        Preprocessor(task.observation, normalize=normalize),
+        build_network(config.net, task, outputs, make_env),
     )
 
 
@@ -57,7 +59,7 @@ def find_device(name: str) -> torch.device:
         raise UsageError(f"device: {name!r} is not available: {str(error).splitlines()[0]}") from error
 
 
-def _network(net: Net, task: Task, outputs: int, make_env: EnvFactory) -> nn.Module:
+def build_network(net: Net, task: Task, outputs: int, make_env: EnvFactory) -> nn.Module:
     if net.target is not None:
         return _own_network(net, net.target, outputs, make_env)
     if net.model_extra:

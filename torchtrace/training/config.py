@@ -72,7 +72,7 @@ class Net(Section):
 
 class Config(Section):
     algo: str
-    agent: Literal["replay", "streaming", "prediction"]
+    agent: Literal["replay", "streaming", "actor_critic", "prediction"]
     method: str
     env: str
     env_kwargs: dict[str, Any]
@@ -80,6 +80,7 @@ class Config(Section):
     steps: Count
     seed: Annotated[Whole, Field(lt=2**63)]
     num_envs: Count
+    vectorization: Literal["sync", "async"]
     device: str
     threads: Count
     compile: Literal["auto", True, False]
@@ -105,6 +106,8 @@ class Config(Section):
 
     optimizer: Optimizer
     lr: Positive
+    actor_lr: Positive | None
+    entropy: Annotated[Real, Field(ge=0)]
     lr_final: Fraction
     max_grad_norm: Annotated[Positive | None, BeforeValidator(_unlimited)]
     net: Net

@@ -42,6 +42,8 @@ class TrainedPolicy:
             return sample(self._fixed(noise, mask), noise).numpy()
         device = next(self.model.parameters()).device
         outputs = self.model(map_leaves(lambda leaf: leaf.to(device), obs)).cpu()
+        if not self.task.action.categorical:
+            return outputs[:, : self.task.actions].numpy()
         return masked(outputs, mask).argmax(-1).numpy()
 
 

@@ -20,7 +20,7 @@ def uses_n(config: Config) -> bool:
 
 
 def uses_traces(config: Config) -> bool:
-    return config.agent == "streaming" or config.method == "td_lambda"
+    return config.agent in ("streaming", "actor_critic") or config.method == "td_lambda"
 
 
 def ignored_options(config: Config) -> dict[str, str]:
@@ -42,6 +42,8 @@ def ignored_options(config: Config) -> dict[str, str]:
         (method in ("watkins", "peng"), _ACTION_VALUES[1:], algo),
         (config.target_policy != "epsilon_greedy", ("target_epsilon",), policy),
         (config.target_policy != "softmax", ("temperature",), policy),
+        (agent != "actor_critic", ("actor_lr", "entropy"), algo),
+        (config.num_envs == 1, ("vectorization",), "num_envs=1"),
         (agent != "prediction", ("behaviour_probs", "target_probs"), algo),
         (agent == "prediction", ("normalize.rewards",), algo),
         (net.target is not None, (*_LAYERS, *_TILES), "net._target_"),

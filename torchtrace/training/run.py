@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from torchtrace.envs import SingleEnv, describe
+from torchtrace.envs import SingleEnv, VectorEnvs, describe
 from torchtrace.errors import DivergedError
 from torchtrace.training.build_agent import build_agent
 from torchtrace.training.build_model import build_env_factory
@@ -29,7 +29,13 @@ class Run:
         self.task = describe(self.make_env)
         self.agent = build_agent(config, self.task, self.make_env)
         self.score = build_score(config, self.agent.model, self.task, self.make_env)
-        self.envs = SingleEnv(self.make_env, self.task)
+        self.envs = (
+            VectorEnvs(
+                self.make_env, self.task, config.num_envs, asynchronous=config.vectorization == "async"
+            )
+            if config.num_envs > 1
+            else SingleEnv(self.make_env, self.task)
+        )
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
         self.actions: Any = None

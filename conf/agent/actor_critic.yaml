@@ -1,0 +1,5 @@
+# @package _global_
+agent: actor_critic
+steps: 300_000
+lam: 0.8
+net: {sparsity: 0.9}

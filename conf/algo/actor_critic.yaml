@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /agent: actor_critic
+  - override /optimizer: intentional
+
+algo: actor_critic
+method: actor_critic

@@ -1,0 +1,44 @@
+"""Overshooting-bounded gradient descent."""
+
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from torchtrace._checks import Scalar
+from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.blocks import total
+from torchtrace.optim.rule import Step
+from torchtrace.optim.traces import accumulate
+
+
+class ObGD(TraceOptimizer):
+    """Shrinks any step that might overshoot its target (Elsayed et al., arXiv 2410.14606, 2024).
+
+    With z ← d z + g and α = ``lr``::
+
+        w ← w + α δ z / max(1, κ · max(|δ|, 1) · ‖α z‖₁)
+
+    The published ``kappa`` for an actor is 3. See ``TraceOptimizer`` for the other arguments.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Scalar = 1.0,
+        gamma: Scalar = 0.99,
+        lam: Scalar = 0.8,
+        trace: Literal["accumulating"] = "accumulating",
+        *,
+        kappa: Scalar = 2.0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, kappa=kappa), **settings)
+
+    @staticmethod
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+        scaled_trace = options.lr * accumulate(step, state, step.grad)
+        overshoot = options.kappa * step.td_error.abs().clamp(min=1) * total(torch.abs(scaled_trace))
+        return step.td_error / overshoot.clamp(min=1) * scaled_trace

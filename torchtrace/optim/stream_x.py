@@ -1,0 +1,49 @@
+"""The Stream-X rule."""
+
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from torchtrace._checks import Scalar
+from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.rule import Step
+from torchtrace.optim.traces import accumulate
+
+
+class StreamX(TraceOptimizer):
+    """Divides each weight's update by its recent peak (Elsayed et al., arXiv 2410.14606, 2026 revision).
+
+    With z ← d z + g, no weight moves by more than ``lr`` in a step::
+
+        m ← max(β m, |δ z|)      w ← w + lr · δ z / (m + eps)
+
+    The peak m outlasts episodes. The published ``lr`` for an actor is 1e-4. See ``TraceOptimizer``
+    for the other arguments.
+    """
+
+    weight_state = ("trace", "peak")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Scalar = 3e-4,
+        gamma: Scalar = 0.99,
+        lam: Scalar = 0.8,
+        trace: Literal["accumulating"] = "accumulating",
+        *,
+        beta: Scalar = 0.99995,
+        eps: Scalar = 1e-8,
+        **settings: Any,
+    ) -> None:
+        super().__init__(
+            params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps), **settings
+        )
+
+    @staticmethod
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+        update = step.td_error * accumulate(step, state, step.grad)
+        state.peak = torch.maximum(options.beta * state.peak, torch.abs(update))
+        return options.lr * update / (state.peak + options.eps)
