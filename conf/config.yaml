@@ -7,12 +7,15 @@ defaults:
   - algo: qsigma
   - optional step_size: ${optimizer}_${net}
   - optional critic_step_size: ${optimizer}_${agent}
+  - preset: none
+  - optional tuned: ${preset}/${agent}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 algo: ???
 agent: ???
 method: ???
+preset: null
 
 env: CartPole-v1
 env_kwargs: {}
@@ -69,6 +72,10 @@ learning_starts: 1000
 target_every: 25
 target_tau: 1.0
 double_q: false
+prioritized: false
+priority_exponent: 0.6
+weight_exponent: 0.4
+buffer_device: cpu
 
 out: null
 log_every: 1000

@@ -43,6 +43,8 @@ class Task:
     """A ``Field``, or dicts and tuples of them."""
     action: Field
     masked: bool = False
+    frame_stack: int | None = None
+    """How many frames each observation stacks on its first axis, if it is known to."""
 
     @property
     def actions(self) -> int:

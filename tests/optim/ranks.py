@@ -1,5 +1,6 @@
 """One of two gloo processes: python -m tests.optim.ranks FOLDER RANK"""
 
+import gc
 import math
 import sys
 from pathlib import Path
@@ -32,6 +33,10 @@ def main(folder, rank):
     with pytest.raises(RuntimeError, match="different weights"):
         train(early_model, early, [rank])
     torch.save(results, folder / f"{rank}.pt")
+    # If the wrapper outlives the group, torch can deadlock while freeing them.
+    del wrapped
+    gc.collect()
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -86,7 +86,7 @@ class ActorCriticAgent(Agent):
         self._step = self.compile(self._learn_and_act)
 
     def _respond(self) -> NDArray[Any]:
-        return self._step().numpy(force=True)
+        return self._step().cpu().numpy()
 
     def _learn_and_act(self) -> Tensor:
         now, actor, gamma = self.now, self.model.network, self.critic_optimizer.param_groups[0]["gamma"]

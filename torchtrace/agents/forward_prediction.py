@@ -65,7 +65,7 @@ class ForwardPrediction(PredictionAgent):
                 step = (row, [float(arrays.reward[env]), *last, next_value, terminated])
                 self._learn(env, step, ended=terminated or bool(arrays.truncated[env]))
         overwrite(self._latest, (inputs, torch.stack([value, pi, mu], -1)))
-        return action.numpy(force=True)
+        return action.cpu().numpy()
 
     def _learn(self, env: int, step: Any, *, ended: bool) -> None:
         waiting, due = self._backlog.add(env, step, ended=ended)

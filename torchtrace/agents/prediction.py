@@ -49,7 +49,7 @@ class TracePrediction(PredictionAgent):
         self._step = self.compile(self._learn_and_act)
 
     def _respond(self) -> NDArray[Any]:
-        return self._step().numpy(force=True)
+        return self._step().cpu().numpy()
 
     def _learn_and_act(self) -> Tensor:
         now, active, options = self.now, ~self.now.first, self.optimizer.param_groups[0]

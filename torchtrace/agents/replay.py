@@ -25,6 +25,9 @@ from torchtrace.returns.recursion import scan
 
 log = logging.getLogger(__name__)
 
+# A step with no error today may have one tomorrow, so it keeps some chance of being drawn.
+_PRIORITY_FLOOR = 1e-3
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -36,6 +39,8 @@ class Replay:
     target_every: int = 100
     target_tau: float = 1.0
     """The share of the way to the online network that each refresh goes; below 1, Polyak averaging."""
+    weight_exponent: Scalar = 1.0
+    """How fully to correct for prioritised sampling."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +92,9 @@ class ReplayAgent(Agent):
             self._to_store = map_leaves(
                 lambda array: None if array is None else array[0, ...], self._to_store
             )
-        self._updates = np.zeros((), np.int64)
+        self._warm = np.zeros((), bool)
         self.keep(optimizer=optimizer, buffer=buffer, backlog=self._backlog)
-        self.keep(last=(self._obs, self._action, self._mu, self._updates))
+        self.keep(last=(self._obs, self._action, self._mu, self._warm))
         self._act = self.compile(self._choose)
         self._update: Callable[[Batch], Tensor] = self._fit
         # Windows of unlimited length change shape at every update, which compiled code cannot follow.
@@ -102,14 +107,14 @@ class ReplayAgent(Agent):
         last_obs, last_action, last_mu, (obs, mask, reward, terminated, truncated, first) = self._to_store
         before = self.buffer.added
         self.buffer.add(
-            last_obs, last_action, reward, obs, terminated, truncated, last_mu, next_mask=mask, active=~first
+            last_obs, last_action, reward, obs, terminated, truncated, last_mu, next_mask=mask, active=np.logical_not(first)
         )
         if self.replay is None or self.buffer.n is None:
             self._follow_episodes(before)
         if self.replay is not None:
             self._replay(self.replay, before, self.buffer.added)
         action, mu = self._act()
-        self._action[:], self._mu[:] = action.numpy(force=True), mu.numpy(force=True)
+        self._action[:], self._mu[:] = action.cpu().numpy(), mu.cpu().numpy()
         for held, new in zip(leaves(last_obs), leaves(obs), strict=True):
             held[...] = new
         return self._action
@@ -128,16 +133,28 @@ class ReplayAgent(Agent):
     def _replay(self, replay: Replay, before: int, after: int) -> None:
         for step in range(max(before + 1, replay.learning_starts), after + 1):
             if step % replay.update_every == 0:
-                self._learn(self.buffer.sample(replay.batch_size))
+                self._replay_batch(replay)
             if step % replay.target_every == 0:
                 self._refresh_target(replay.target_tau)
+
+    def _replay_batch(self, replay: Replay) -> None:
+        if self.buffer.priority_exponent is None:
+            self._learn(self.buffer.sample(replay.batch_size))
+            return
+        batch = self.buffer.sample(replay.batch_size, weight_exponent=float(replay.weight_exponent))
+        td_error = self._learn(batch)
+        if not td_error.isfinite().all():
+            raise FloatingPointError("a TD error is not finite")
+        self.buffer.update_priorities(batch.indices, td_error.abs() + _PRIORITY_FLOOR)
 
     def _learn(self, batch: Batch) -> Tensor:
         if self.device != self.buffer.device:
             batch = batch.to(self.device)
-        self._updates += 1
+        if self._warm:
+            return self._update(batch)
         # Torch's optimizers make their state in their first step, which therefore cannot be compiled.
-        return self._update(batch) if self._updates > 1 else self._fit(batch)
+        self._warm[...] = True
+        return self._fit(batch)
 
     @torch.no_grad()
     def _refresh_target(self, tau: float) -> None:

@@ -29,7 +29,7 @@ class StreamingAgent(Agent):
         self._step = self.compile(self._learn_and_act)
 
     def _respond(self) -> NDArray[Any]:
-        return self._step().numpy(force=True)
+        return self._step().cpu().numpy()
 
     def _learn_and_act(self) -> Tensor:
         now, network, options = self.now, self.model.network, self.optimizer.param_groups[0]

@@ -22,6 +22,8 @@ _OPTIONS = {
     "aot_inductor.compile_wrapper_opt_level": "O2",
     "aot_inductor.allow_stack_allocation": True,
     "aot_inductor.enable_line_tables": False,
+    # It would undo the rewrites.
+    "pattern_matcher": False,
 }
 
 

@@ -1,6 +1,5 @@
 """Turns a step function into a graph whose inputs are all the tensors that it touches."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from torchtrace._nest import Nest, leaves, map_leaves
+from torchtrace.compile.rewrites import DECOMPOSITIONS
 
 aten = torch.ops.aten
 
@@ -40,7 +40,7 @@ def trace(step: Callable[[], Any]) -> Graph:
     # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.
     was_compiling, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
     try:
-        module = make_fx(flat_step, _DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)()
+        module = make_fx(flat_step, DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)()
     finally:
         torch.compiler._is_compiling_flag = was_compiling
     if any(node.target is aten._local_scalar_dense.default for node in module.graph.nodes):
@@ -116,23 +116,3 @@ _MULTIPLIER_KEYWORDS: dict[Any, str] = {
 }
 
 
-def _small_product(left: Tensor, right: Tensor) -> Any:
-    """Multiply and sum, which fuses with its neighbours, where calling BLAS would cost more."""
-    (rows, shared), columns = left.shape[-2:], right.shape[-1]
-    if left.is_cpu and shared == 1:
-        return left * right
-    if left.is_cpu and (rows <= 2 or math.prod(left.shape) * columns <= 1 << 12):
-        return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
-    return NotImplemented
-
-
-def _small_linear(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
-    product = NotImplemented if scales else _small_product(left, right)
-    return product if product is NotImplemented else product + bias
-
-
-_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    aten.mm.default: _small_product,
-    aten.bmm.default: _small_product,
-    aten.addmm.default: _small_linear,
-}

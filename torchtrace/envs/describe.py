@@ -3,6 +3,7 @@
 from contextlib import closing
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
@@ -22,9 +23,15 @@ def describe(make_env: EnvFactory) -> Task:
             "(any algo) or Box (algo=actor_critic)"
         )
     action = _fields(env.action_space)
-    return Task(
-        _fields(env.observation_space), action, action.categorical and find_mask(obs, info) is not None
-    )
+    masked = action.categorical and find_mask(obs, info) is not None
+    return Task(_fields(env.observation_space), action, masked, _frame_stack(env))
+
+
+def _frame_stack(env: Any) -> int | None:
+    """The depth of a frame stack that no later wrapper can have changed."""
+    while isinstance(env, gym.RewardWrapper | gym.ActionWrapper | gym.wrappers.TimeLimit):
+        env = env.env
+    return env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else None
 
 
 def _fields(space: spaces.Space[Any]) -> Nest:

@@ -7,6 +7,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
+from torchtrace.envs.extras import register_family
 from torchtrace.errors import UsageError
 
 Env = gym.Env[Any, Any]
@@ -37,6 +38,7 @@ class EnvFactory:
     wrappers: Sequence[Callable[[Env], Env]] = ()
 
     def __call__(self, **extra: Any) -> Env:
+        register_family(self.id)
         try:
             # A refused id would otherwise be announced twice: as a warning and as the error.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -1,5 +1,6 @@
 """A replay buffer of single steps that is sampled as n-step windows."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from torchtrace._nest import Nest
 from torchtrace.replay.batch import Batch
 from torchtrace.replay.frames import Indices, as_array
 from torchtrace.replay.intake import RawStep, make_record, split_steps
+from torchtrace.replay.priorities import Priorities
 from torchtrace.replay.steps import StepRing, Transition
 
 FORMAT = 1
@@ -31,6 +33,7 @@ class NStepReplayBuffer:
         autoreset_mode: the vector env's (``envs.metadata["autoreset_mode"]``). Use "disabled" if
             each step that you add is a real one, with the final observation as its ``next_obs``.
         frame_stack: observations are stacks of this many frames on axis 0; store each frame once.
+        priority_exponent: sample in proportion to priority to this power, instead of uniformly.
         device: where the observations are kept and batches are returned.
     """
 
@@ -44,6 +47,7 @@ class NStepReplayBuffer:
         num_envs: int | None = None,
         autoreset_mode: AutoresetMode | Any = "next_step",
         frame_stack: int | None = None,
+        priority_exponent: float | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
         check_range("gamma", gamma)
@@ -58,6 +62,9 @@ class NStepReplayBuffer:
         self.device = torch.device(device)
         self._generator = np.random.default_rng(seed)
         self._ring: StepRing | None = None
+        if priority_exponent is not None:
+            check_range("priority_exponent", priority_exponent)
+        self.priority_exponent = None if priority_exponent is None else float(priority_exponent)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -100,12 +107,34 @@ class NStepReplayBuffer:
             for env, transition in enumerate(checked):
                 self._ring.append(env, transition)
 
-    def sample(self, batch_size: int) -> Batch:
-        """Draw windows uniformly, with replacement. Every stored step can start one."""
-        ring = self._filled_ring()
-        # Quicker than Generator.integers, with a bias below 2⁻⁵³ · capacity.
-        offsets = (self._generator.random(as_count("batch_size", batch_size)) * len(self)).astype(np.int64)
-        return self._gather(ring, ring.oldest + offsets)
+    def sample(self, batch_size: int, *, weight_exponent: float = 1.0) -> Batch:
+        """Draw windows, with replacement. Every stored step can start one.
+
+        With priorities, ``batch.weights`` is probability to the power −``weight_exponent``, scaled
+        so that the batch's largest is 1.
+        """
+        ring, count = self._filled_ring(), as_count("batch_size", batch_size)
+        if self._priorities is None:
+            # Quicker than Generator.integers, with a bias below 2⁻⁵³ · capacity.
+            return self._gather(ring, ring.oldest + (self._generator.random(count) * len(self)).astype(np.int64))
+        check_range("weight_exponent", weight_exponent)
+        indices, masses = self._priorities.sample(count, ring.added, self._generator)
+        return self._gather(ring, indices, ((masses.min() / masses) ** weight_exponent).astype(np.float32))
+
+    def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        """Set the priorities of ``batch.indices`` to the sizes of these numbers, such as TD errors.
+
+        New steps start at the highest priority. A step that has since been overwritten is passed over.
+        """
+        added, steps = self._filled_ring().added, as_array(indices).ravel()
+        sizes = as_array(priorities).astype(np.float64).ravel()
+        if self._priorities is None:
+            raise ValueError("this buffer samples uniformly: build it with priority_exponent=")
+        if len(sizes) != len(steps) or not np.isfinite(sizes).all():
+            raise ValueError(f"priorities must be {len(steps)} finite numbers, one for each index")
+        if ((steps < 0) | (steps >= added)).any():
+            raise IndexError("indices must come from a batch of this buffer")
+        self._priorities.update(steps, sizes, added)
 
     def windows(self, indices: ArrayLike) -> Batch:
         """The windows that start at the given steps, which are numbered from 0 as they arrive."""
@@ -121,6 +150,7 @@ class NStepReplayBuffer:
             "settings": self._settings(),
             "generator": self._generator.bit_generator.state,
             "ring": self._ring.state_dict() if self._ring and self.added else None,
+            "priorities": self._priorities.state_dict() if self.added and self._priorities else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -134,9 +164,17 @@ class NStepReplayBuffer:
             ring = self._new_ring(saved["frames"]["example"], record)
             ring.load_state_dict(saved)
         self._ring, self._generator.bit_generator.state = ring, state["generator"]
+        vars(self).pop("_priorities", None)
+        if state["priorities"] and self._priorities:
+            self._priorities.load_state_dict(state["priorities"])
+
+    @cached_property
+    def _priorities(self) -> Priorities | None:
+        """Made on first use, by when the capacity is known to fit in memory."""
+        return None if self.priority_exponent is None else Priorities(self.capacity, self.priority_exponent)
 
     def _settings(self) -> dict[str, Any]:
-        return {"capacity": self.capacity, "num_envs": self.num_envs, "frame_stack": self.frame_stack}
+        return {name: getattr(self, name) for name in ("capacity", "num_envs", "frame_stack", "priority_exponent")}
 
     def _filled_ring(self) -> StepRing:
         if self._ring is None or not self._ring.added:
@@ -166,8 +204,7 @@ class NStepReplayBuffer:
 
     def _gather(self, ring: StepRing, indices: Indices, weights: NDArray[Any] | None = None) -> Batch:
         starts = indices % ring.slots
-        walk, columns = ring.walk(starts, self.n), ring.columns
-        steps, next_steps = walk[:, :-1].copy(), walk[:, 1:].copy()
+        (steps, next_steps), columns = ring.walk(starts, self.n), ring.columns
         terminated = columns["terminated"].take(steps)
 
         def column(name: str, slots: Indices) -> Any:

@@ -47,8 +47,8 @@ class Rows:
 
     def read(self, rows: Indices) -> list[Any]:
         if self._arrays is None:
-            return [tensor[rows] for tensor in self.tensors]
-        return [array.take(rows, 0) for array in self._arrays]
+            return [tensor[rows.clip(0)] for tensor in self.tensors]
+        return [array.take(rows, 0, mode="clip") for array in self._arrays]
 
 
 class FrameStore:
@@ -80,6 +80,9 @@ class FrameStore:
 
     def check(self, name: str, observation: Nest) -> list[NDArray[Any]]:
         """Return the leaves in the stored dtypes, refusing what would not survive the cast."""
+        is_plain = type(observation) is np.ndarray
+        if is_plain and [(observation.shape, observation.dtype)] == self._layout:
+            return [observation]
         if isinstance(observation, dict) and observation.keys() != getattr(self.template, "keys", set)():
             raise ValueError(f"{name} has the keys {sorted(observation)}, unlike the first observation")
         found = leaves(observation)
@@ -165,7 +168,7 @@ class FrameStore:
                 in_pool = walk[-1] + ~self._is_first[~walk[-1] % self._pool.size]
                 walk.append(np.where(walk[-1] < 0, in_pool, self.previous.take(walk[-1], mode="clip")))
             addresses = np.stack(walk[::-1], -1)
-        frames = self._ring.read(np.maximum(addresses, 0))
+        frames = self._ring.read(addresses)  # a pool address reads row 0, to be replaced below
         pooled = (addresses < 0).nonzero()
         if len(pooled[0]):
             for leaf, first in zip(

@@ -86,15 +86,17 @@ class StepRing:
         self._last_obs[env], self._ended[env] = [leaf.tobytes() for leaf in next_obs], ended
         self.added += 1
 
-    def walk(self, starts: Indices, n: int | None) -> Indices:
-        """The slots of each window and of the step after it, ``[B, n + 1]``."""
+    def walk(self, starts: Indices, n: int | None) -> tuple[Indices, Indices]:
+        """The slots of each window's steps, and of the step after each, both ``[B, n]``."""
         following = self.columns["following"]
         hops = [starts]
-        while n is None or len(hops) <= n:
-            hops.append(following.take(hops[-1]))
-            if n is None and hops[-1].tobytes() == hops[-2].tobytes():
+        while n is None or len(hops) < n:
+            hop = following.take(hops[-1])
+            if n is None and hop.tobytes() == hops[-1].tobytes():
                 break
-        return np.array(hops).T.copy()
+            hops.append(hop)
+        steps = np.array(hops).T.copy()
+        return steps, following.take(steps)
 
     def state_dict(self) -> dict[str, Any]:
         filled = min(self.added, self.slots)

@@ -3,7 +3,6 @@
 Each number that reaches a step function is made a tensor, so that a sweep over it compiles once.
 """
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,7 @@ class _Builder:
                 f"algo: {config.algo} needs Discrete actions; for Box actions use algo=actor_critic"
             )
         check_consistency(config)
-        self.config, self.device, self.ignored = config, find_device(config.device), ignored_options(config)
+        self.config, self.device, self.ignored = config, find_device("device", config.device), ignored_options(config)
         self.make_env = make_env
         weights_seed, agent_seed, self.buffer_seed = (
             np.random.SeedSequence(config.seed).generate_state(3).tolist()
@@ -92,7 +91,9 @@ class _Builder:
         weighted = config.importance_sampling and "importance_sampling" not in self.ignored
         double_q = config.double_q and not config.online
         regression = Regression(self.gamma, self.lam, double_q, self.tensor(config.max_grad_norm), weighted)
-        replay = Replay(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Replay)})
+        weight_exponent = 1.0 if "weight_exponent" in self.ignored else self.schedule("weight_exponent", config.weight_exponent, 1.0)
+        periods = (config.update_every, config.learning_starts, config.target_every)
+        replay = Replay(config.batch_size, *periods, config.target_tau, weight_exponent)
         parts = (
             self.control(),
             torch_optimizer(config, self.setup.model, self.learning_rate()),
@@ -162,6 +163,9 @@ class _Builder:
             self.buffer_seed,
             num_envs=config.num_envs if config.num_envs > 1 else None,
             autoreset_mode="disabled",
+            frame_stack=self.setup.task.frame_stack,
+            priority_exponent=None if "priority_exponent" in self.ignored else config.priority_exponent,
+            device=find_device("buffer_device", config.buffer_device),
         )
 
     def trace_optimizer(self, module: nn.Module, lr: Tensor | None = None, **options: Any) -> TraceOptimizer:

@@ -13,6 +13,7 @@ from torchtrace._nest import leaves
 from torchtrace.envs import EnvFactory
 from torchtrace.errors import UsageError
 from torchtrace.features import Flat, OneHot, Tiles
+from torchtrace.images import ImageFeatures
 from torchtrace.networks import Encoder, Model
 from torchtrace.normalization import Preprocessor
 from torchtrace.policies import Fixed
@@ -52,11 +53,11 @@ def fixed_policies(config: Config, task: Task, device: torch.device | str = "cpu
     return Fixed(torch.tensor(behaviour, device=device)), Fixed(torch.tensor(target, device=device))
 
 
-def find_device(name: str) -> torch.device:
+def find_device(key: str, name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise UsageError(f"device: {name!r} is not available: {str(error).splitlines()[0]}") from error
+        raise UsageError(f"{key}: {name!r} is not available: {str(error).splitlines()[0]}") from error
 
 
 def build_network(net: Net, task: Task, outputs: int, make_env: EnvFactory) -> nn.Module:
@@ -64,6 +65,8 @@ def build_network(net: Net, task: Task, outputs: int, make_env: EnvFactory) -> n
         return _own_network(net, net.target, outputs, make_env)
     if net.model_extra:
         raise unknown_key(f"net.{next(iter(net.model_extra))}", [f"net.{key}" for key in Net.model_fields])
+    if net.kind == "conv" and not any(field.is_image for field in leaves(task.observation)):
+        raise UsageError("net: conv needs an image among the observations; use net=mlp")
     encoder = Encoder([_features(net, field) for field in leaves(task.observation)])
     if net.kind in ("linear", "tiles"):
         return networks.linear(encoder, outputs)
@@ -76,6 +79,8 @@ def build_network(net: Net, task: Task, outputs: int, make_env: EnvFactory) -> n
 def _features(net: Net, field: Field) -> nn.Module:
     if field.categorical:
         return OneHot(field)
+    if net.kind in ("auto", "conv") and field.is_image:
+        return ImageFeatures(field, layer_norm=net.layer_norm)
     if net.kind != "tiles":
         return Flat(field)
     try:

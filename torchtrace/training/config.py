@@ -59,7 +59,7 @@ class Net(Section):
     """With ``_target_``, keys other than these go to that class's constructor."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
-    kind: Literal["auto", "mlp", "linear", "tiles"]
+    kind: Literal["auto", "mlp", "conv", "linear", "tiles"]
     target: str | None = Field(alias="_target_")
     hidden: Annotated[list[Count], BeforeValidator(lambda v: [v] if isinstance(v, int) else v)]
     layer_norm: bool
@@ -74,6 +74,7 @@ class Config(Section):
     algo: str
     agent: Literal["replay", "streaming", "actor_critic", "prediction"]
     method: str
+    preset: str | None
     env: str
     env_kwargs: dict[str, Any]
     wrappers: list[dict[str, Any] | str]
@@ -120,6 +121,10 @@ class Config(Section):
     target_every: Count
     target_tau: Annotated[Real, Field(gt=0, le=1)]
     double_q: bool
+    prioritized: bool
+    priority_exponent: Fraction
+    weight_exponent: Fraction
+    buffer_device: str
 
     out: Text | None
     log_every: Count

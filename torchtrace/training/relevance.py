@@ -6,9 +6,10 @@ nothing is found here, and refused rather than ignored.
 
 from torchtrace.training.config import Config
 
+_PRIORITIES = ("priority_exponent", "weight_exponent")
 _SAMPLING = (
     *("batch_size", "update_every", "buffer_size", "learning_starts"),
-    *("target_every", "target_tau", "double_q"),
+    *("target_every", "target_tau", "double_q", "prioritized", *_PRIORITIES),
 )
 _ACTION_VALUES = ("epsilon", "target_policy", "target_epsilon", "temperature")
 _LAYERS = ("net.layer_norm", "net.sparsity")
@@ -29,8 +30,9 @@ def ignored_options(config: Config) -> dict[str, str]:
     algo, policy = f"algo={config.algo}", f"target_policy={config.target_policy}"
     waits = config.n is None if uses_n(config) else not uses_traces(config)
     rules = [
-        (agent != "replay", (*_SAMPLING, "online", "max_grad_norm", "importance_sampling"), algo),
+        (agent != "replay", (*_SAMPLING, "online", "max_grad_norm", "importance_sampling", "buffer_device"), algo),
         (config.online, _SAMPLING, "online=true"),
+        (not config.prioritized, _PRIORITIES, "prioritized=false"),
         (not uses_n(config), ("n",), f"form={config.form}" if method == "lambda_return" else algo),
         (not waits, ("max_episode_length",), f"n={config.n}" if uses_n(config) else algo),
         (not uses_traces(config), ("trace",), algo),

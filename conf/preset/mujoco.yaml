@@ -1,0 +1,6 @@
+# @package _global_
+preset: mujoco
+env: Hopper-v5
+steps: 2_000_000
+net: {hidden: [128, 128]}
+log_every: 10_000
