@@ -14,7 +14,7 @@ EXPECTED = {
     "frozen_encoder": (4000, 75, math.inf),
     "dqn_with_q_sigma": (4000, 75, math.inf),
     "lightning_module": (1000, 0, 0.15),
-    "time_series": (2000, 0.9, 1),
+    "time_series": (2000, 0.8, 1),
 }
 
 

@@ -36,7 +36,11 @@ class ImageFeatures(nn.Module):
         else:
             layers.append(_ChannelsFirst())
             for filters, side, stride in _NATURE_LAYERS:
-                output = [filters, height := (height - side) // stride + 1, width := (width - side) // stride + 1]
+                output = [
+                    filters,
+                    height := (height - side) // stride + 1,
+                    width := (width - side) // stride + 1,
+                ]
                 layers += [nn.Conv2d(channels, filters, side, stride), *activation(output, layer_norm)]
                 channels = filters
         self.layers, self.size = nn.Sequential(*layers, nn.Flatten()), math.prod(output)

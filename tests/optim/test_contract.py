@@ -143,11 +143,11 @@ def test_sparse_gradients_equal_dense_ones(build, rows):
 def test_schedulers_set_the_step_size(build):
     model, twin = network(), network()
     optimizer, by_hand = build(model.parameters()), build(twin.parameters())
-    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.25)
     for t in range(4):
         assert torch.equal(train(model, optimizer, [t]), train(twin, by_hand, [t]))
         scheduler.step()
-        by_hand.param_groups[0]["lr"] *= 0.5
+        by_hand.param_groups[0]["lr"] *= 0.25
     assert not torch.equal(flat(model), fresh_weights(build, range(4)))
 
 

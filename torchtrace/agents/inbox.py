@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from torchtrace._nest import leaves, map_leaves
+from torchtrace.agents.mirror import Mirror
 from torchtrace.spaces import Task, TimeStep
 
 
 class Inbox:
     """``now`` holds the time step as ``[num_envs, ...]`` tensors; ``arrays`` is the same on the host.
 
-    Writing through NumPy into tensors that already exist costs a fraction of making new ones.
     ``noise`` is fresh at each step: exponential for discrete actions, normal for continuous ones.
     """
 
@@ -36,9 +36,14 @@ class Inbox:
         )
         self._noise = batch(task.actions, dtype=real)
         self._nested = isinstance(task.observation, dict | tuple)
-        self._transfers: list[tuple[Tensor, Tensor]] = []
-        self.now: TimeStep = map_leaves(lambda array: self._mirror(array, device), self.arrays)
-        self.noise: Tensor = self._mirror(self._noise, device)
+        self._on_host = device.type == "cpu"
+        self._mirror = Mirror((self.arrays, self._noise), device)
+        self.now: TimeStep = self._mirror.tensors[0]
+        self.noise: Tensor = self._mirror.tensors[1]
+        if self._on_host:
+            self.arrays, self._noise = map_leaves(
+                lambda t: t if t is None else t.numpy(), self._mirror.tensors
+            )
 
     def put(self, timestep: TimeStep) -> None:
         obs, mask, reward, terminated, truncated, first = self.arrays
@@ -51,14 +56,5 @@ class Inbox:
         if mask is not None:
             mask[:] = allowed
         self._draw(None, self._noise.dtype, out=self._noise)
-        for on_device, on_host in self._transfers:
-            on_device.copy_(on_host)
-
-    def _mirror(self, array: Any, device: torch.device) -> Any:
-        if array is None:
-            return None
-        on_host = torch.from_numpy(array)
-        on_device = on_host.to(device)
-        if on_device is not on_host:
-            self._transfers.append((on_device, on_host))
-        return on_device
+        if not self._on_host:
+            self._mirror.put((self.arrays, self._noise))

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from torchtrace.agents import metrics
 from torchtrace.agents.backlog import Backlog
 from torchtrace.agents.base import Agent, Setup
 from torchtrace.agents.control import Control
+from torchtrace.agents.mirror import Mirror
 from torchtrace.networks import Model
 from torchtrace.policies import select_action
 from torchtrace.replay import Batch, NStepReplayBuffer
@@ -96,25 +96,30 @@ class ReplayAgent(Agent):
         self.keep(optimizer=optimizer, buffer=buffer, backlog=self._backlog)
         self.keep(last=(self._obs, self._action, self._mu, self._warm))
         self._act = self.compile(self._choose)
-        self._update: Callable[[Batch], Tensor] = self._fit
-        # Windows of unlimited length change shape at every update, which compiled code cannot follow.
-        if buffer.n is not None:
-            self._update = self.compile(self._fit)
-        elif setup.compile:
+        self._batch: Mirror | None = None
+        self._update = self.compile(lambda: self._batch and self._fit(self._batch.tensors))
+        if buffer.n is None and setup.compile:
             log.warning("With n=inf the windows vary in length, so the updates run eagerly.")
 
     def _respond(self) -> NDArray[Any]:
         last_obs, last_action, last_mu, (obs, mask, reward, terminated, truncated, first) = self._to_store
         before = self.buffer.added
         self.buffer.add(
-            last_obs, last_action, reward, obs, terminated, truncated, last_mu, next_mask=mask, active=np.logical_not(first)
+            last_obs,
+            last_action,
+            reward,
+            obs,
+            terminated,
+            truncated,
+            last_mu,
+            next_mask=mask,
+            active=np.logical_not(first),
         )
         if self.replay is None or self.buffer.n is None:
             self._follow_episodes(before)
         if self.replay is not None:
             self._replay(self.replay, before, self.buffer.added)
-        action, mu = self._act()
-        self._action[:], self._mu[:] = action.cpu().numpy(), mu.cpu().numpy()
+        self._action[:], self._mu[:] = self._act().tolist()
         for held, new in zip(leaves(last_obs), leaves(obs), strict=True):
             held[...] = new
         return self._action
@@ -139,22 +144,22 @@ class ReplayAgent(Agent):
 
     def _replay_batch(self, replay: Replay) -> None:
         if self.buffer.priority_exponent is None:
-            self._learn(self.buffer.sample(replay.batch_size))
+            self._learn(self.buffer.sample_arrays(replay.batch_size))
             return
-        batch = self.buffer.sample(replay.batch_size, weight_exponent=float(replay.weight_exponent))
+        batch = self.buffer.sample_arrays(replay.batch_size, weight_exponent=float(replay.weight_exponent))
         td_error = self._learn(batch)
         if not td_error.isfinite().all():
             raise FloatingPointError("a TD error is not finite")
         self.buffer.update_priorities(batch.indices, td_error.abs() + _PRIORITY_FLOOR)
 
     def _learn(self, batch: Batch) -> Tensor:
-        if self.device != self.buffer.device:
-            batch = batch.to(self.device)
-        if self._warm:
-            return self._update(batch)
         # Torch's optimizers make their state in their first step, which therefore cannot be compiled.
-        self._warm[...] = True
-        return self._fit(batch)
+        if not self._warm or self.buffer.n is None:
+            self._warm[...] = True
+            return self._fit(batch.to(self.device))
+        self._batch = self._batch or Mirror(batch, self.device)
+        self._batch.put(batch)
+        return self._update()
 
     @torch.no_grad()
     def _refresh_target(self, tau: float) -> None:
@@ -164,8 +169,12 @@ class ReplayAgent(Agent):
             held.copy_(new)
 
     @torch.no_grad()
-    def _choose(self) -> tuple[Tensor, Tensor]:
-        return self.control.choose(self.model.network(self._perceive()), self.now.mask, self.inbox.noise)
+    def _choose(self) -> Tensor:
+        """The actions and their probabilities, in one tensor so that they reach the host in one trip."""
+        action, mu = self.control.choose(
+            self.model.network(self._perceive()), self.now.mask, self.inbox.noise
+        )
+        return torch.stack([action.double(), mu.double()])
 
     def _fit(self, batch: Batch) -> Tensor:
         """One gradient step towards the batch's targets. Returns the TD errors."""

@@ -9,10 +9,8 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
-# In multiply-adds. Up to the first, a call to BLAS costs more than the arithmetic. From the second,
-# oneDNN repays its higher set-up cost; it uses the CPU's widest vectors whoever made the CPU.
+# Up to this many multiply-adds, a call to BLAS costs more than the arithmetic.
 _LARGEST_FUSED = 1 << 12
-_SMALLEST_FOR_ONEDNN = 1 << 21
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
@@ -24,8 +22,6 @@ def _product(left: Tensor, right: Tensor) -> Any:
         return left * right
     if rows <= 2 or work <= _LARGEST_FUSED:
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
-    if left.ndim == 2 and work >= _SMALLEST_FOR_ONEDNN and left.dtype == torch.float32 and _has_onednn():
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
     return NotImplemented
 
 
@@ -40,10 +36,6 @@ def _linear(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
 def _power(base: float, exponent: Tensor) -> Any:
     """Inductor computes an exponential once, but Adam's βᵗ again for every few weights."""
     return (exponent * math.log(base)).exp() if base > 0 and exponent.is_floating_point() else NotImplemented
-
-
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {

@@ -114,5 +114,3 @@ _MULTIPLIER_KEYWORDS: dict[Any, str] = {
     Tensor.addcmul_: "value",
     Tensor.addcdiv_: "value",
 }
-
-

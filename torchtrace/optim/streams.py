@@ -23,10 +23,18 @@ def per_stream_grads(
     ``fn`` runs under ``torch.vmap``, so it may not read a tensor's value or update batch statistics.
     """
     caller = _Caller(model, fn)
-    params = {name: param for name, param in caller.named_parameters() if param.requires_grad}
+    params = [param for param in caller.parameters() if param.requires_grad]
+    positions = {param: index for index, param in enumerate(params)}
+    # Torch's own handling of ties leaves the stand-ins behind in a module that is used twice.
+    places = {
+        name: positions[param]
+        for prefix, module in caller.named_modules()
+        for name, param in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+        if param in positions
+    }
 
-    def one_stream(weights: dict[str, Tensor], *row: Any) -> tuple[Tensor, Any]:
-        result = functional_call(caller, weights, row)
+    def one_stream(weights: list[Tensor], *row: Any) -> tuple[Tensor, Any]:
+        result = functional_call(caller, {place: weights[index] for place, index in places.items()}, row, tie_weights=False)
         value = result[0] if isinstance(result, tuple) else result
         if value.numel() != 1:
             raise ValueError(
@@ -34,11 +42,11 @@ def per_stream_grads(
             )
         return value.sum(), result if isinstance(result, tuple) else value.reshape(())
 
-    weights = {name: param.detach() for name, param in params.items()}
+    weights = [param.detach() for param in params]
     over_streams = vmap(grad(one_stream, has_aux=True), (None, *[0] * len(inputs)), randomness="different")
     with torch.no_grad():
         grads, outputs = over_streams(weights, *inputs)
-    return outputs, {params[name]: gradient for name, gradient in grads.items()}
+    return outputs, dict(zip(params, grads, strict=True))
 
 
 class _Caller(nn.Module):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -79,7 +80,16 @@ class Batch(NamedTuple):
         )
 
     def to(self, device: torch.device | str) -> "Batch":
-        return map_leaves(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf, self)
+        moves = torch.device(device).type != "cpu"
+
+        def move(leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray):
+                return torch.from_numpy(leaf).to(device) if moves else torch.from_numpy(leaf)
+            if isinstance(leaf, dict | tuple):
+                return map_leaves(move, leaf)
+            return leaf.to(device) if isinstance(leaf, Tensor) else leaf
+
+        return Batch._make(map(move, self))
 
     def _action_values(self, network: QNetwork) -> Tensor:
         weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None

@@ -113,10 +113,16 @@ class NStepReplayBuffer:
         With priorities, ``batch.weights`` is probability to the power −``weight_exponent``, scaled
         so that the batch's largest is 1.
         """
+        return self.sample_arrays(batch_size, weight_exponent=weight_exponent).to(self.device)
+
+    def sample_arrays(self, batch_size: int, *, weight_exponent: float = 1.0) -> Batch:
+        """``sample``, leaving what is stored on the host as NumPy arrays, for a caller who will copy them."""
         ring, count = self._filled_ring(), as_count("batch_size", batch_size)
         if self._priorities is None:
             # Quicker than Generator.integers, with a bias below 2⁻⁵³ · capacity.
-            return self._gather(ring, ring.oldest + (self._generator.random(count) * len(self)).astype(np.int64))
+            return self._gather(
+                ring, ring.oldest + (self._generator.random(count) * len(self)).astype(np.int64)
+            )
         check_range("weight_exponent", weight_exponent)
         indices, masses = self._priorities.sample(count, ring.added, self._generator)
         return self._gather(ring, indices, ((masses.min() / masses) ** weight_exponent).astype(np.float32))
@@ -141,7 +147,7 @@ class NStepReplayBuffer:
         ring, numbers = self._filled_ring(), np.array(as_array(indices), np.int64, ndmin=1)
         if numbers.min() < ring.oldest or numbers.max() >= ring.added:
             raise IndexError(f"only steps {ring.oldest} to {ring.added - 1} are in the buffer")
-        return self._gather(ring, numbers)
+        return self._gather(ring, numbers).to(self.device)
 
     def state_dict(self) -> dict[str, Any]:
         """The contents and the generator. As with a module, the tensors share the buffer's memory."""
@@ -174,7 +180,9 @@ class NStepReplayBuffer:
         return None if self.priority_exponent is None else Priorities(self.capacity, self.priority_exponent)
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("capacity", "num_envs", "frame_stack", "priority_exponent")}
+        return {
+            name: getattr(self, name) for name in ("capacity", "num_envs", "frame_stack", "priority_exponent")
+        }
 
     def _filled_ring(self) -> StepRing:
         if self._ring is None or not self._ring.added:
@@ -202,26 +210,21 @@ class NStepReplayBuffer:
         ring.frames.check_shift(obs, next_obs)
         return Transition(obs, next_obs, record, ended)
 
-    def _gather(self, ring: StepRing, indices: Indices, weights: NDArray[Any] | None = None) -> Batch:
+    def _gather(self, ring: StepRing, indices: Indices, weights: NDArray[Any] | None = None) -> Any:
         starts = indices % ring.slots
         (steps, next_steps), columns = ring.walk(starts, self.n), ring.columns
-        terminated = columns["terminated"].take(steps)
-
-        def column(name: str, slots: Indices) -> Any:
-            return torch.from_numpy(columns[name].take(slots, 0)) if name in columns else None
-
-        batch = Batch(
+        terminated, mu, mask = columns["terminated"].take(steps), columns.get("mu"), columns.get("next_mask")
+        fields: dict[str, Any] = dict(
             obs=ring.frames.before(starts),
-            action=column("action", starts),
-            weights=torch.from_numpy(np.ones(len(starts), np.float32) if weights is None else weights),
-            indices=torch.from_numpy(indices),
-            reward=column("reward", steps),
-            terminated=torch.from_numpy(terminated),
-            truncated=torch.from_numpy((steps == next_steps) > terminated),
+            action=columns["action"].take(starts),
+            weights=np.ones(len(starts), np.float32) if weights is None else weights,
+            indices=indices,
+            reward=columns["reward"].take(steps),
+            terminated=terminated,
+            truncated=(steps == next_steps) > terminated,
             next_obs=ring.frames.after(steps),
-            next_action=column("action", next_steps),
-            next_mu=column("mu", next_steps),
-            next_mask=column("next_mask", steps),
-            gamma=self.gamma,
+            next_action=columns["action"].take(next_steps),
+            next_mu=None if mu is None else mu.take(next_steps),
+            next_mask=None if mask is None else mask.take(steps, 0),
         )
-        return batch if self.device.type == "cpu" else batch.to(self.device)
+        return Batch(**fields, gamma=self.gamma)

@@ -138,7 +138,9 @@ class FrameStore:
 
     def state_dict(self, filled: int) -> dict[str, Any]:
         return {
-            "example": self._nest([np.zeros(shape, dtype) for shape, dtype in self._layout]),
+            "example": self._nest(
+                [torch.from_numpy(np.zeros(shape, dtype)) for shape, dtype in self._layout]
+            ),
             "ring": [_head(tensor, filled) for tensor in self._ring.tensors],
             "previous": torch.from_numpy(self.previous[:filled]),
             "pool": [_head(tensor, self._rows_used) for tensor in self._pool.tensors],
@@ -178,8 +180,7 @@ class FrameStore:
         return self._nest(frames)
 
     def _nest(self, arrays: list[Any]) -> Nest:
-        tensors = [torch.from_numpy(a) if isinstance(a, np.ndarray) else a for a in arrays]
-        return tensors[0] if self.template == 0 else with_leaves(self.template, tensors)
+        return arrays[0] if self.template == 0 else with_leaves(self.template, arrays)
 
     def _resize_pool(self, size: int) -> None:
         live = np.arange(self._openings[0][1], self._rows_used)

@@ -43,7 +43,9 @@ class Priorities:
         """Steps that have been overwritten since they were sampled are passed over."""
         self._admit(added)
         live = steps >= added - self._capacity
-        self._set(steps[live] % self._capacity, np.maximum(np.abs(priorities[live]), _SMALLEST) ** self._exponent)
+        self._set(
+            steps[live] % self._capacity, np.maximum(np.abs(priorities[live]), _SMALLEST) ** self._exponent
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"masses": torch.from_numpy(self._sums[0][: self._capacity]), "known": self._known}

@@ -64,7 +64,11 @@ class _Builder:
                 f"algo: {config.algo} needs Discrete actions; for Box actions use algo=actor_critic"
             )
         check_consistency(config)
-        self.config, self.device, self.ignored = config, find_device("device", config.device), ignored_options(config)
+        self.config, self.device, self.ignored = (
+            config,
+            find_device("device", config.device),
+            ignored_options(config),
+        )
         self.make_env = make_env
         weights_seed, agent_seed, self.buffer_seed = (
             np.random.SeedSequence(config.seed).generate_state(3).tolist()
@@ -91,7 +95,11 @@ class _Builder:
         weighted = config.importance_sampling and "importance_sampling" not in self.ignored
         double_q = config.double_q and not config.online
         regression = Regression(self.gamma, self.lam, double_q, self.tensor(config.max_grad_norm), weighted)
-        weight_exponent = 1.0 if "weight_exponent" in self.ignored else self.schedule("weight_exponent", config.weight_exponent, 1.0)
+        weight_exponent = (
+            1.0
+            if "weight_exponent" in self.ignored
+            else self.schedule("weight_exponent", config.weight_exponent, 1.0)
+        )
         periods = (config.update_every, config.learning_starts, config.target_every)
         replay = Replay(config.batch_size, *periods, config.target_tau, weight_exponent)
         parts = (

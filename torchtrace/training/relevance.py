@@ -30,7 +30,11 @@ def ignored_options(config: Config) -> dict[str, str]:
     algo, policy = f"algo={config.algo}", f"target_policy={config.target_policy}"
     waits = config.n is None if uses_n(config) else not uses_traces(config)
     rules = [
-        (agent != "replay", (*_SAMPLING, "online", "max_grad_norm", "importance_sampling", "buffer_device"), algo),
+        (
+            agent != "replay",
+            (*_SAMPLING, "online", "max_grad_norm", "importance_sampling", "buffer_device"),
+            algo,
+        ),
         (config.online, _SAMPLING, "online=true"),
         (not config.prioritized, _PRIORITIES, "prioritized=false"),
         (not uses_n(config), ("n",), f"form={config.form}" if method == "lambda_return" else algo),
