@@ -1,5 +1,7 @@
 """Small environments and networks, written as a user would write them."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 
@@ -52,3 +54,44 @@ class Aim(gym.Env):
 
 
 gym.register("Aim-v0", Aim)
+
+SPACES = {
+    "float64": gym.spaces.Box(-1, 1, (2, 3), np.float64),
+    "scalar": gym.spaces.Box(-1, 1, ()),
+    "integers": gym.spaces.Box(-5, 5, (2,), np.int16),
+    "discrete": gym.spaces.Discrete(3, start=-1),
+    "multi_discrete": gym.spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[1, 0], [-2, 5]]),
+    "multi_binary": gym.spaces.MultiBinary(4),
+    "channels_last": gym.spaces.Box(0, 1, (5, 6, 2), bool),
+    "channels_first": gym.spaces.Box(0, 255, (3, 36, 40), np.uint8),
+    "grey": gym.spaces.Box(0, 255, (6, 6), np.uint8),
+}
+SPACES["nested"] = gym.spaces.Dict(
+    z=gym.spaces.Tuple([SPACES["discrete"], SPACES["channels_last"]]),
+    a=SPACES["multi_discrete"],
+    m=SPACES["float64"],
+)
+
+
+class Lottery(gym.Env):
+    """Random observations and masks, actions that start at 5, and an error for a forbidden one."""
+
+    def __init__(self, space="nested"):
+        self.observation_space = gym.spaces.Text(3) if space == "text" else copy.deepcopy(SPACES[space])
+        self.action_space = gym.spaces.Discrete(4, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.mask = self.np_random.permutation(np.int8([1, 0, *self.np_random.integers(2, size=2)]))
+        return self.observation_space.sample(), {"action_mask": self.mask}
+
+    def step(self, action):
+        assert action in self.action_space
+        assert self.mask[action - 5]
+        obs, info = self.reset()
+        return obs, float(action), self.np_random.random() < 0.1, False, info
+
+
+gym.register("Lottery-v0", Lottery, max_episode_steps=8)

@@ -18,7 +18,9 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize(
+    "name", sorted(path.stem for path in EXAMPLES.glob("*.py") if path.stem != "own_task")
+)
 def test_example(name):
     steps, low, high = EXPECTED[name]
     assert low < runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](steps) < high

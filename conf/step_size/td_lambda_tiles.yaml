@@ -1,2 +1,3 @@
 # @package _global_
 lr: 0.04
+lam: 0.9

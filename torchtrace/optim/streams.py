@@ -34,7 +34,9 @@ def per_stream_grads(
     }
 
     def one_stream(weights: list[Tensor], *row: Any) -> tuple[Tensor, Any]:
-        result = functional_call(caller, {place: weights[index] for place, index in places.items()}, row, tie_weights=False)
+        result = functional_call(
+            caller, {place: weights[index] for place, index in places.items()}, row, tie_weights=False
+        )
         value = result[0] if isinstance(result, tuple) else result
         if value.numel() != 1:
             raise ValueError(
