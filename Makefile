@@ -20,7 +20,6 @@ benchmark: .venv/installed
 	$(BIN)/python -m benchmarks.speed
 
 figures: .venv/installed
-	$(BIN)/pip install --quiet --group benchmark
 	$(BIN)/python -m benchmarks.book_figures
 
 # Dependency groups need pip 25.1.

@@ -9,6 +9,7 @@ defaults:
   - optional critic_step_size: ${optimizer}_${agent}
   - preset: none
   - optional tuned: ${preset}/${agent}
+  - override hydra/sweeper: torchtrace
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -78,6 +79,7 @@ weight_exponent: 0.4
 buffer_device: cpu
 
 out: null
+resume: null
 log_every: 1000
 checkpoint_every: 100_000
 evaluation: {episodes: 20, times: 5, max_steps: 10_000}

@@ -4,7 +4,7 @@ import gymnasium as gym
 import torch
 from torch import nn
 
-from torchtrace import Intentional, per_stream_grads
+from torchtrace import ObGD, per_stream_grads
 
 ENVS = 8
 
@@ -17,8 +17,8 @@ def main(steps: int = 2000) -> float:
     """Returns the mean return of the last 10 episodes."""
     envs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", ENVS), buffer_length=10)
     actor, critic = network(2), network(1)
-    actor_optimizer = Intentional(actor.parameters(), lr=0.1, actor=True, streams=ENVS)
-    critic_optimizer = Intentional(critic.parameters(), lr=0.5, streams=ENVS)
+    actor_optimizer = ObGD(actor.parameters(), kappa=3, streams=ENVS)
+    critic_optimizer = ObGD(critic.parameters(), streams=ENVS)
     obs, done = torch.tensor(envs.reset(seed=0)[0]), torch.zeros(ENVS, dtype=torch.bool)
     for _ in range(steps):
         action = torch.distributions.Categorical(logits=actor(obs)).sample()

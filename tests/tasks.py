@@ -1,6 +1,8 @@
 """Small environments and networks, written as a user would write them."""
 
 import copy
+import os
+import signal
 
 import gymnasium as gym
 import numpy as np
@@ -95,3 +97,26 @@ class Lottery(gym.Env):
 
 
 gym.register("Lottery-v0", Lottery, max_episode_steps=8)
+
+
+class Fragile(gym.Wrapper):
+    """Sends its own process the signal in $STOP_WITH at its $STOP_AT-th step, and uses NumPy's global generator."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == int(os.environ.get("STOP_AT", 0)):
+            del os.environ["STOP_AT"]
+            signal.raise_signal(getattr(signal, os.environ["STOP_WITH"]))
+        obs, reward, *rest = self.env.step(action)
+        return obs, reward + np.random.random() / 8, *rest
+
+
+class Unsaveable(Corridor, gym.utils.EzPickle):
+    def __init__(self, length=6):
+        Corridor.__init__(self, length)
+        gym.utils.EzPickle.__init__(self, length)
+
+
+gym.register("Unsaveable-v0", Unsaveable)

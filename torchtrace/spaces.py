@@ -53,6 +53,12 @@ class Task:
             int(self.action.high - self.action.low) + 1 if self.action.categorical else self.action.low.size
         )
 
+    def env_action(self, actions: NDArray[Any]) -> Any:
+        """A batch of one of the agents' actions, as a single environment takes it."""
+        return (
+            actions.item() + self.action.low.item() if self.action.categorical else self.bounded(actions[0])
+        )
+
     def bounded(self, actions: NDArray[Any]) -> NDArray[Any]:
         """Continuous actions, ``[..., actions]`` on a scale of ±1, in the environment's own bounds."""
         low, high = self.action.low, self.action.high

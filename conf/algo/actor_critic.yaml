@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - override /agent: actor_critic
-  - override /optimizer: intentional
+  - override /optimizer: obgd
 
 algo: actor_critic
 method: actor_critic

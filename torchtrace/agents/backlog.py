@@ -1,5 +1,6 @@
 """Steps that are waiting for enough of the future to make their targets."""
 
+import copy
 from typing import Any
 
 from torchtrace.errors import UsageError
@@ -29,8 +30,13 @@ class Backlog:
             self._queues[env] = queue[due:]
         return queue, due
 
+    def drain(self) -> list[list[Any]]:
+        """Empty the queues, and return what they held."""
+        queues, self._queues = self._queues, [[] for _ in self._queues]
+        return queues
+
     def state_dict(self) -> dict[str, Any]:
         return {"queues": [list(queue) for queue in self._queues]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._queues = [list(queue) for queue in state["queues"]]
+        self._queues = copy.deepcopy(state["queues"])

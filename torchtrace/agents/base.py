@@ -50,7 +50,6 @@ class Agent:
         self._parts: dict[str, Any] = {
             "model": self.model,
             "generator": self.inbox.generator,
-            **setup.schedules,
         }
         self.keep(reward_scale=setup.reward_scale, tally=self.tally.sums)
 
@@ -76,18 +75,29 @@ class Agent:
         metrics |= {
             f"charts/{name}": float(schedule.value) for name, schedule in self.setup.schedules.items()
         }
-        traced = [part for part in self._parts.values() if isinstance(part, TraceOptimizer)]
-        if traced:
-            metrics["traces/trace_norm"] = float(traced[0].trace_norm().mean())
+        if self._trace_optimizers:
+            metrics["traces/trace_norm"] = float(self._trace_optimizers[0].trace_norm().mean())
         return metrics
 
     def check_finite(self) -> None:
         """Raise ``FloatingPointError`` if learning has diverged."""
-        for part in self._parts.values():
-            if isinstance(part, TraceOptimizer):
-                part.check_finite()
+        for optimizer in self._trace_optimizers:
+            optimizer.check_finite()
         if not all(weight.isfinite().all() for weight in self.model.parameters()):
             raise FloatingPointError("the weights are no longer finite")
+
+    @torch.no_grad()
+    def looks_finite(self) -> bool:
+        """Whether the latest rewards, and the model's outputs for the latest observations, are finite."""
+        try:
+            return bool(self.now.reward.isfinite().all() and self.model(self.now.obs).isfinite().all())
+        except Exception:  # a network that cannot run has not diverged
+            return True
+
+    def end_episodes(self) -> None:
+        """End the open episodes as at a time limit. The next time step must be a first one."""
+        for optimizer in self._trace_optimizers:
+            optimizer.reset_traces()
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, **{name: _state_of(part) for name, part in self._parts.items()}}
@@ -108,6 +118,10 @@ class Agent:
     def compile(self, step: Callable[..., Any]) -> CompiledStep:
         self._functions.append(CompiledStep(step, self.setup.compile))
         return self._functions[-1]
+
+    @property
+    def _trace_optimizers(self) -> list[TraceOptimizer]:
+        return [part for part in self._parts.values() if isinstance(part, TraceOptimizer)]
 
     def _respond(self) -> NDArray[Any]:
         """Learn from the time step in the inbox, and choose the next actions."""

@@ -55,6 +55,10 @@ class ForwardPrediction(PredictionAgent):
             self.keep(episode_start=self._episode_start)
         self._observe, self._update = self.compile(self._look), self.compile(self._fit)
 
+    def end_episodes(self) -> None:
+        for waiting in self._backlog.drain():
+            self._update_oldest(waiting, 0 if self.view.redo else len(waiting))
+
     def _respond(self) -> NDArray[Any]:
         inputs, value, action, pi, mu = self._observe()
         arrays, (last_inputs, last_numbers) = self.inbox.arrays, self._latest
@@ -74,6 +78,9 @@ class ForwardPrediction(PredictionAgent):
             with torch.no_grad():
                 learned = self._learned()
                 overwrite(*((self._episode_start, learned) if due == 1 else (learned, self._episode_start)))
+        self._update_oldest(waiting, due)
+
+    def _update_oldest(self, waiting: list[Any], due: int) -> None:
         if due:
             rows, numbers = zip(*waiting, strict=True)
             goals = self._targets_and_weights(*torch.tensor(numbers).T).to(self.device)

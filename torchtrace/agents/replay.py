@@ -101,6 +101,10 @@ class ReplayAgent(Agent):
         if buffer.n is None and setup.compile:
             log.warning("With n=inf the windows vary in length, so the updates run eagerly.")
 
+    def end_episodes(self) -> None:
+        for waiting in self._backlog.drain():
+            self._learn_in_order(waiting)
+
     def _respond(self) -> NDArray[Any]:
         last_obs, last_action, last_mu, (obs, mask, reward, terminated, truncated, first) = self._to_store
         before = self.buffer.added
@@ -131,9 +135,12 @@ class ReplayAgent(Agent):
             waiting, due = self._backlog.add(
                 env, index, ended=arrays.terminated[env] or arrays.truncated[env]
             )
-            if self.replay is None:
-                for start in waiting[:due]:
-                    self._learn(self.buffer.windows(start))
+            self._learn_in_order(waiting[:due])
+
+    def _learn_in_order(self, starts: list[int]) -> None:
+        if self.replay is None:
+            for start in starts:
+                self._learn(self.buffer.windows(start))
 
     def _replay(self, replay: Replay, before: int, after: int) -> None:
         for step in range(max(before + 1, replay.learning_starts), after + 1):

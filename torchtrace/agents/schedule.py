@@ -1,7 +1,5 @@
 """Numbers that change over a run."""
 
-from typing import Any
-
 import torch
 
 
@@ -21,10 +19,3 @@ class Schedule:
         current = self.end if step >= self.steps else self.start + (self.end - self.start) * step / self.steps
         if current != self._current:
             self._cell[...] = self._current = current
-
-    def state_dict(self) -> dict[str, Any]:
-        # A run that is extended keeps its pace, rather than going back to an earlier value.
-        return {"steps": self.steps}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]

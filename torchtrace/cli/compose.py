@@ -5,16 +5,21 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torchtrace.errors import UsageError
 from torchtrace.training.config import Config, parse
-from torchtrace.training.relevance import ignored_options
+from torchtrace.training.relevance import ignored_options, refuse_changes
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package; a checkout keeps it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+# The key at which each config group records its choice.
+_CHOICES = {"algo": "algo", "optimizer": "optimizer.name", "net": "net.kind", "preset": "preset"}
 
 
 def load_config(*overrides: str) -> Config:
@@ -26,7 +31,33 @@ def load_config(*overrides: str) -> Config:
 
 
 def checked(composed: DictConfig) -> Config:
-    return parse(cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True)))
+    values = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
+    values.pop("hydra", None)
+    values.pop("resume", None)
+    return parse(values)
+
+
+def resumed(saved: Config, given: Config, keys: Sequence[str]) -> Config:
+    """A run's own config, with what the command line may change. It may repeat the rest, but not alter it."""
+    named = {_CHOICES.get(key, key) for key in keys} - {"out"}
+    values = given.flat()
+    config = saved.changed(**{key: values[key] for key in named & values.keys()})
+    refuse_changes(saved, config)
+    return config
+
+
+def set_in_file(config: Config) -> list[str]:
+    """The keys to which a user's own config file has given values of its own."""
+    values = config.flat()
+    choices = {group: values[key] for group, key in _CHOICES.items()}
+    known = [
+        f"{group}={name}" for group, name in choices.items() if (CONF / group / f"{name}.yaml").is_file()
+    ]
+    loader = ConfigLoaderImpl(create_config_search_path(str(CONF)))
+    usual = checked(loader.load_configuration("config", known, RunMode.RUN)).flat()
+    if usual["algo"] == config.algo and (usual["agent"], usual["method"]) != (config.agent, config.method):
+        raise UsageError(f"algo: in a file, choose it under defaults, as '- override algo: {config.algo}'")
+    return [key for key in values if values[key] != usual.get(key)]
 
 
 def override_keys(overrides: Sequence[str]) -> list[str]:

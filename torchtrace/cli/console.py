@@ -1,12 +1,16 @@
 """How the commands speak."""
 
 import logging
+import shlex
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from torchtrace.compile import CompileError
 from torchtrace.errors import DivergedError, UsageError
+from torchtrace.training.signals import Stopped
 
 EXPECTED = (UsageError, DivergedError, CompileError, MemoryError, OSError)
 
@@ -15,10 +19,18 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())
 
 
-def show_notes() -> None:
-    """Send the package's log lines to standard error."""
+def prepare() -> None:
+    """Show the package's log lines, and find users' environments and networks in the working folder."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("torchtrace").setLevel(logging.INFO)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def command(name: str) -> str:
+    """An installed command, by its path if the virtual environment is not active."""
+    beside = Path(sys.executable).with_name(name)
+    return name if shutil.which(name) or not beside.exists() else shlex.quote(str(beside))
 
 
 @contextmanager
@@ -29,3 +41,8 @@ def plain_errors(*others: type[Exception]) -> Iterator[None]:
         yield
     except expected as error:
         sys.exit(f"error: {one_line(error)}")
+    except Stopped as stop:
+        print(stop.message, file=sys.stderr)
+        sys.exit(stop.status)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -4,11 +4,13 @@ A step that follows an episode's end only resets, as in Gymnasium's next-step mo
 see both the final observation and the next first one.
 """
 
+import pickle
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from torchtrace.envs.make import RETURN_KEY, EnvFactory
+from torchtrace.envs.saving import snapshot
 from torchtrace.policies import find_mask
 from torchtrace.spaces import Task, TimeStep
 
@@ -28,7 +30,6 @@ class SingleEnv:
         self.steps = 0
         self.episodes: list[Episode] = []
         self.total_reward = 0.0
-        self._start = int(task.action.low) if task.action.categorical else None
         self._length, self._ended = 0, True
 
     def reset(self, seed: int | None = None) -> TimeStep:
@@ -39,8 +40,7 @@ class SingleEnv:
     def step(self, actions: NDArray[Any]) -> TimeStep:
         if self._ended:
             return self.reset()
-        action = self.task.bounded(actions[0]) if self._start is None else actions.item() + self._start
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = self.env.step(self.task.env_action(actions))
         self.steps += 1
         self._length += 1
         self.total_reward = info[RETURN_KEY]
@@ -49,6 +49,15 @@ class SingleEnv:
             self.episodes.append(Episode(self.steps, self.total_reward, self._length))
         mask = find_mask(obs, info) if self.task.masked else None
         return TimeStep(obs, mask, reward, terminated, truncated, False)
+
+    def snapshot(self) -> bytes | None:
+        env = snapshot(self.env)
+        return env and pickle.dumps((env, self._length, self._ended))
+
+    def restore(self, data: bytes) -> None:
+        env, self._length, self._ended = pickle.loads(data)
+        self.env.close()
+        self.env = pickle.loads(env)
 
     def close(self) -> None:
         self.env.close()

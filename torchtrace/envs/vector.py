@@ -1,5 +1,9 @@
 """Several environments in step, in this process or in one process each."""
 
+import os
+import pickle
+import signal
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +12,7 @@ from numpy.typing import NDArray
 
 from torchtrace.envs.make import RETURN_KEY, EnvFactory
 from torchtrace.envs.runners import Episode
+from torchtrace.envs.saving import Restorable
 from torchtrace.policies import find_mask
 from torchtrace.spaces import Task, TimeStep
 
@@ -18,7 +23,7 @@ class VectorEnvs:
     def __init__(self, make_env: EnvFactory, task: Task, count: int, *, asynchronous: bool) -> None:
         kind = gym.vector.AsyncVectorEnv if asynchronous else gym.vector.SyncVectorEnv
         # Agents copy what they keep, so the vector env need not.
-        self.env: Any = kind([make_env] * count, copy=False)
+        self.env: Any = kind([partial(_member, make_env, os.getpid())] * count, copy=False)
         self.task = task
         self.steps = 0
         self.episodes: list[Episode] = []
@@ -44,8 +49,24 @@ class VectorEnvs:
             self.episodes.append(Episode(self.steps, float(info[RETURN_KEY][env]), int(self._lengths[env])))
         return TimeStep(obs, self._mask(obs, info), reward, terminated, truncated, first)
 
+    def snapshot(self) -> bytes | None:
+        members = self.env.get_attr("saved")
+        return pickle.dumps((members, self._lengths, self._ended)) if all(members) else None
+
+    def restore(self, data: bytes) -> None:
+        members, self._lengths, self._ended = pickle.loads(data)
+        self.env.set_attr("saved", members)
+
     def close(self) -> None:
         self.env.close()
 
     def _mask(self, obs: Any, info: dict[str, Any]) -> Any:
         return find_mask(obs, info) if self.task.masked else None
+
+
+def _member(make_env: EnvFactory, parent: int) -> Restorable:
+    if os.getpid() != parent:
+        # Ctrl-C and Slurm signal the workers too, which must live until the run has saved them.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return Restorable(make_env())

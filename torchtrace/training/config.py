@@ -2,6 +2,8 @@
 
 import difflib
 import math
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -135,6 +137,14 @@ class Config(Section):
         """Every value under its dotted key."""
         return flatten(self.model_dump())
 
+    def changed(self, **changes: Any) -> "Config":
+        """A checked copy with new values, by dotted key."""
+        values = self.model_dump()
+        for key, value in changes.items():
+            *sections, last = key.split(".")
+            reduce(getitem, sections, values)[last] = value
+        return parse(values)
+
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
@@ -149,7 +159,7 @@ def parse(values: dict[str, Any]) -> Config:
         return Config.model_validate(values)
     except ValidationError as error:
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    key = ".".join(map(str, problem["loc"]))
+    key = ".".join(map(str, problem["loc"])) or "the config"
     if problem["type"] == "extra_forbidden":
         raise unknown_key(key, [known for known in flatten(values) if known != key])
     if problem["type"] == "missing":

@@ -1,19 +1,36 @@
 """Writes a run's curves to TensorBoard and its episodes to CSV."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from torchtrace.envs import Episode
-from torchtrace.training.folder import RunFolder
+from torchtrace.training.folder import EVENTS, RunFolder
 
 
 class Logs:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, sizes: dict[str, int]) -> None:
+        """Start from the logs as they were when ``sizes`` was taken, so that no step appears twice."""
+        self._folder = folder
+        for file in self._files():
+            if file.name not in sizes:
+                file.unlink()
+            elif file.stat().st_size > sizes[file.name]:
+                os.truncate(file, sizes[file.name])
         self._writer = SummaryWriter(str(folder.path), max_queue=1000, flush_secs=5)
-        self._csv = folder.episodes_file.open("w", encoding="utf-8", newline="")
-        self._csv.write("step,return,length\n")
+        self._csv = folder.episodes_file.open("a", encoding="utf-8", newline="")
+        if not self._csv.tell():
+            self._csv.write("step,return,length\n")
+
+    def sizes(self) -> dict[str, int]:
+        """Write everything out, and return the length of each file."""
+        self._writer.flush()
+        self._csv.flush()
+        os.fsync(self._csv.fileno())
+        return {file.name: file.stat().st_size for file in self._files()}
 
     def hyperparameters(self, options: dict[str, object], score_tag: str) -> None:
         values = {
@@ -36,3 +53,6 @@ class Logs:
     def close(self) -> None:
         self._writer.close()
         self._csv.close()
+
+    def _files(self) -> list[Path]:
+        return [*self._folder.path.glob(self._folder.episodes_file.name), *self._folder.path.glob(EVENTS)]

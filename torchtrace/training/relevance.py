@@ -4,8 +4,15 @@ Every key exists in every config, so that one sweep can cross algorithms. An opt
 nothing is found here, and refused rather than ignored.
 """
 
+from typing import Any
+
+from torchtrace.errors import UsageError
 from torchtrace.training.config import Config
 
+CIRCUMSTANCES = (
+    *("device", "buffer_device", "threads", "compile", "vectorization"),
+    *("log_every", "checkpoint_every", "evaluation.times"),
+)
 _PRIORITIES = ("priority_exponent", "weight_exponent")
 _SAMPLING = (
     *("batch_size", "update_every", "buffer_size", "learning_starts"),
@@ -69,3 +76,17 @@ def ignored_options(config: Config) -> dict[str, str]:
 def effective_options(config: Config) -> dict[str, object]:
     ignored = ignored_options(config)
     return {key: value for key, value in config.flat().items() if key not in ignored}
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """The options that make an experiment what it is: not its seed, nor where and how it is carried out."""
+    incidental = ("seed", "out", *CIRCUMSTANCES)
+    return {key: value for key, value in effective_options(config).items() if key not in incidental}
+
+
+def refuse_changes(saved: Config, given: Config, *, extend: bool = True, place: object = "the run") -> None:
+    """A run may go on for more steps, or under other circumstances, but as the same experiment."""
+    before, after = ({**identity(config), "seed": config.seed} for config in (saved, given))
+    for key in {**before, **after}:
+        if before.get(key) != after.get(key) and not (extend and key == "steps"):
+            raise UsageError(f"{key}: {place} was started with {before.get(key)!r}, not {after.get(key)!r}")

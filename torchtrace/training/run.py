@@ -1,22 +1,30 @@
 """The training loop."""
 
+import logging
+import shlex
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from torchtrace.envs import SingleEnv, VectorEnvs, describe
-from torchtrace.errors import DivergedError
+from torchtrace.errors import DivergedError, UsageError
+from torchtrace.training import checkpoint, randomness
 from torchtrace.training.build_agent import build_agent
 from torchtrace.training.build_model import build_env_factory
-from torchtrace.training.config import Config
+from torchtrace.training.config import Config, parse
+from torchtrace.training.evaluation import TrainedPolicy
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.logs import Logs
 from torchtrace.training.progress import Progress
-from torchtrace.training.relevance import effective_options
+from torchtrace.training.relevance import effective_options, refuse_changes
 from torchtrace.training.scores import build_score
+from torchtrace.training.signals import HeldSignals
+
+log = logging.getLogger(__name__)
 
 
 class Run:
@@ -24,77 +32,122 @@ class Run:
 
     def __init__(self, config: Config) -> None:
         torch.set_num_threads(config.threads)
+        randomness.seed_globals(config.seed)
         self.config = config
         self.make_env = build_env_factory(config)
         self.task = describe(self.make_env)
         self.agent = build_agent(config, self.task, self.make_env)
-        self.score = build_score(config, self.agent.model, self.task, self.make_env)
-        self.envs = (
-            VectorEnvs(
-                self.make_env, self.task, config.num_envs, asynchronous=config.vectorization == "async"
-            )
-            if config.num_envs > 1
-            else SingleEnv(self.make_env, self.task)
-        )
+        self.score = build_score(TrainedPolicy(config, self.agent.model, self.task, self.make_env))
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
-        self.actions: Any = None
+        self._actions: Any = None
+
+    @cached_property
+    def envs(self) -> SingleEnv | VectorEnvs:
+        count, asynchronous = self.config.num_envs, self.config.vectorization == "async"
+        if count == 1:
+            return SingleEnv(self.make_env, self.task)
+        return VectorEnvs(self.make_env, self.task, count, asynchronous=asynchronous)
 
     def train(self, folder: RunFolder) -> dict[str, Any]:
-        """Train to ``config.steps``, and return the summary."""
-        config, envs = self.config, self.envs
-        evaluate_every = -(-config.steps // config.evaluation.times)
-        periods = (config.log_every, evaluate_every, config.checkpoint_every)
-        with (
-            closing(envs),
-            closing(Logs(folder)) as logs,
-            closing(Progress(envs.steps, config.steps)) as progress,
-            logging_redirect_tqdm(),
-        ):
-            logs.hyperparameters(effective_options(config), self.score.tag)
-            while envs.steps < config.steps:
-                log_at, evaluate_at, save_at = (
-                    min((envs.steps // period + 1) * period, config.steps) for period in periods
-                )
-                speed = self._advance(min(log_at, evaluate_at, save_at), logs, progress)
-                if envs.steps >= log_at:
-                    logs.scalars(envs.steps, {**self.agent.metrics(), "charts/SPS": speed})
-                if envs.steps >= evaluate_at:
-                    score = self.score.measure()
-                    logs.scalars(envs.steps, {self.score.tag: score})
-                if envs.steps >= save_at:
-                    folder.save_checkpoint(self.state_dict())
-        summary = {
-            "steps": envs.steps,
-            "steps_per_second": envs.steps / self.seconds,
-            self.score.name: score,
-            "compiled": self.agent.compiled,
-            "compile_seconds": self.agent.compile_seconds,
-        }
-        folder.save_summary(summary)
+        """Train to ``config.steps``, from the folder's checkpoint if it has one. Returns the summary."""
+        with folder.locked(), closing(self.envs):
+            log_sizes = self._restore(folder) if folder.checkpoint_file.exists() else {}
+            for outdated in (folder.summary_file, folder.error_file):
+                outdated.unlink(missing_ok=True)
+            folder.save_config(self.config)
+            try:
+                with closing(Logs(folder, log_sizes)) as logs:
+                    score = self._loop(folder, logs)
+            except Exception as error:
+                with suppress(OSError):
+                    folder.error_file.write_text(f"{error or type(error).__name__}\n", encoding="utf-8")
+                raise
+            summary = {
+                "steps": self.envs.steps,
+                "steps_per_second": self.envs.steps / self.seconds,
+                self.score.name: score,
+                "compiled": self.agent.compiled,
+                "compile_seconds": self.agent.compile_seconds,
+            }
+            folder.save_summary(summary)
         return summary
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"config": self.config.model_dump(), "agent": self.agent.state_dict()}
+    def _loop(self, folder: RunFolder, logs: Logs) -> float:
+        config, envs, score = self.config, self.envs, None
+        periods = (config.log_every, -(-config.steps // config.evaluation.times), config.checkpoint_every)
+        logs.hyperparameters(effective_options(config), self.score.tag)
+        with (
+            closing(Progress(envs.steps, config.steps)) as progress,
+            logging_redirect_tqdm(),
+            HeldSignals() as held,
+        ):
+            while envs.steps < config.steps:
+                log_at, score_at, save_at = (min((envs.steps // p + 1) * p, config.steps) for p in periods)
+                speed = self._advance(min(log_at, score_at, save_at), held.received, logs, progress)
+                if envs.steps >= log_at:
+                    logs.scalars(envs.steps, {**self.agent.metrics(), "charts/SPS": speed})
+                if envs.steps >= score_at:
+                    score = self.score.measure()
+                    logs.scalars(envs.steps, {self.score.tag: score})
+                if envs.steps >= save_at or held.received:
+                    self._save(folder, logs)
+                    resume = shlex.quote(f"resume={shlex.quote(str(folder.path))}")
+                    held.release(f"Stopped and saved at step {envs.steps:,}. Continue with {resume}")
+        return self.score.measure() if score is None else score
 
-    def _advance(self, until: int, logs: Logs, progress: Progress) -> float:
-        """Step to ``until``, and return the steps per second."""
-        agent, envs = self.agent, self.envs
+    def _advance(self, until: int, stop: list[int], logs: Logs, progress: Progress) -> float:
+        """Step to ``until``, or until something arrives in ``stop``. Returns the steps per second."""
+        agent, envs, actions = self.agent, self.envs, self._actions
         start, started = envs.steps, time.perf_counter() - agent.compile_seconds
         try:
-            actions = agent.step(envs.reset(self.config.seed)) if self.actions is None else self.actions
-            while envs.steps < until:
+            if actions is None:
+                actions = agent.step(envs.reset(self.config.seed + (start << 32)))
+            while envs.steps < until and not stop:
                 actions = agent.step(envs.step(actions))
-            self.actions = actions
             agent.check_finite()
-        except FloatingPointError as error:
-            raise DivergedError(
-                f"learning diverged between steps {start:,} and {envs.steps:,}. The likely cause is "
-                f"lr={self.config.lr:g} being too large, or a reward or observation that is not finite."
-            ) from error
+        except Exception as error:
+            # A NaN can surface as some other error first, such as an action that makes no sense.
+            if isinstance(error, FloatingPointError) or not agent.looks_finite():
+                raise DivergedError(
+                    f"learning diverged after step {start:,}, by step {envs.steps:,}. Most likely "
+                    f"lr={self.config.lr:g} is too large, or a reward or observation was not finite."
+                ) from error
+            raise
+        self._actions = actions
         logs.episodes(envs.episodes)
         progress.update(envs.steps, envs.episodes)
         envs.episodes.clear()
         elapsed = time.perf_counter() - agent.compile_seconds - started
         self.seconds += elapsed
         return (envs.steps - start) / elapsed
+
+    def _save(self, folder: RunFolder, logs: Logs) -> None:
+        state = {
+            "config": self.config.model_dump(),
+            "agent": self.agent.state_dict(),
+            "actions": torch.tensor(self._actions),
+            "generators": randomness.global_state(),
+            "log_sizes": logs.sizes(),
+            "seconds": self.seconds,
+        }
+        checkpoint.save(folder, state, self.envs.snapshot())
+
+    def _restore(self, folder: RunFolder) -> dict[str, int]:
+        """Returns how long the log files were."""
+        state = checkpoint.load(folder)
+        refuse_changes(parse(state["config"]), self.config)
+        steps = state["agent"]["steps"]
+        if self.config.steps < min(steps, state["config"]["steps"]):
+            raise UsageError(f"steps: the run has already made {steps:,}")
+        environment = checkpoint.load_environment(folder, state)
+        self.agent.load_state_dict(state["agent"])
+        self.envs.steps, self.seconds = steps, state["seconds"]
+        if environment is None:
+            log.info("This environment cannot be saved, so its open episode ends here, as at a time limit.")
+            self.agent.end_episodes()
+        else:
+            self.envs.restore(environment)
+            self._actions = state["actions"].numpy().copy()
+        randomness.restore_globals(state["generators"])
+        return state["log_sizes"]

@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import torch
 
-from torchtrace.envs import EnvFactory
 from torchtrace.networks import Model
-from torchtrace.spaces import Task
 from torchtrace.training.build_model import fixed_policies
-from torchtrace.training.config import Config
 from torchtrace.training.evaluation import TrainedPolicy, episode_returns
+from torchtrace.training.randomness import borrowed_globals
 
 
 class Score(NamedTuple):
@@ -22,21 +20,19 @@ class Score(NamedTuple):
     measure: Callable[[], float]
 
 
-def build_score(config: Config, model: Model, task: Task, make_env: EnvFactory) -> Score:
+def build_score(policy: TrainedPolicy) -> Score:
     """The RMS error for prediction where the true values are known, and otherwise the mean return."""
+    config, model, task = policy.config, policy.model, policy.task
     if config.agent == "prediction" and not config.wrappers:
-        with closing(make_env()) as env:
+        with closing(policy.make_env()) as env:
             if hasattr(env.unwrapped, "true_values"):
                 target = fixed_policies(config, task)[1].weights.double().numpy()
                 obs, values = env.unwrapped.true_values(target / target.sum(), config.gamma)
                 return Score("rms_error", "eval/rms_error", lambda: _rms_error(model, obs, values))
 
     def mean_return() -> float:
-        episodes, max_steps = config.evaluation.episodes, config.evaluation.max_steps
-        policy = TrainedPolicy(config, model, task)
-        return fmean(
-            episode_returns(policy, make_env, episodes=episodes, max_steps=max_steps, seed=config.seed)
-        )
+        with borrowed_globals(config.seed):
+            return fmean(episode_returns(policy))
 
     return Score("eval_return", "eval/return", mean_return)
 

@@ -1,0 +1,3 @@
+_target_: hydra_plugins.torchtrace_sweeper.TorchtraceSweeper
+max_batch_size: null
+params: null
