@@ -44,7 +44,7 @@ class Fetch(gym.Env):
     def observe(self) -> dict:
         ahead = self.agent + MOVES
         allowed = ((ahead >= 0) & (ahead < SIZE)).all(-1).astype(np.int8)
-        return {"agent": self.agent, "goal": self.goal, "action_mask": allowed}
+        return {"agent": self.agent.copy(), "goal": self.goal.copy(), "action_mask": allowed}
 
 
 class FetchNet(nn.Module):

@@ -1,9 +1,14 @@
 """Runs the Python in the README and the docs. The blocks of a page share their variables."""
 
+import difflib
 import re
 from pathlib import Path
 
+import pytest
 import torch
+
+from tests import runs
+from torchtrace.cli.compose import load_config
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,3 +29,40 @@ def test_the_readme_example_learns():
             obs, _, terminated, truncated, _ = env.step(int(net(torch.tensor(obs)).argmax()))
             steps, ended = steps + 1, terminated or truncated
     assert steps / 5 > 75  # a random policy lasts about 22 steps
+
+
+@pytest.mark.parametrize("page", sorted(page.name for page in (ROOT / "docs").glob("*.md")))
+def test_the_pages_python_runs_and_its_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runs.train("steps=9 evaluation.episodes=1", "runs/my-run")
+    run_page(ROOT / "docs" / page)
+    links = re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+    assert [link for link in links if not (ROOT / "docs" / link).exists()] == []
+
+
+def test_the_contributing_recipes_work():
+    scope, weights = run_page(ROOT / "CONTRIBUTING.md"), torch.zeros(2, requires_grad=True)
+    optimizer = scope["SignTD"]([weights], lr=0.5)
+    optimizer.td_loss(3 * weights[0], -7.0).backward()
+    optimizer.step()
+    assert weights.tolist() == [-0.5, 0]
+    assert scope["q_pi"](run_page(ROOT / "docs/replay.md")["path"], gamma=0.5)[0] == 7
+
+
+def test_the_diff_is_the_one_between_the_examples():
+    old, new = (
+        (ROOT / f"examples/{name}.py").read_text().splitlines()
+        for name in ("q_learning_adam", "sarsa_lambda")
+    )
+    changed = [line[0] + line[2:] for line in difflib.ndiff(old, new) if line.startswith(("-  ", "+  "))]
+    shown = re.search(r"```diff\n(.*?)```", (ROOT / "docs/optimizers.md").read_text(encoding="utf-8"), re.S)[
+        1
+    ]
+    assert sorted(shown.splitlines()) == sorted(changed)
+
+
+def test_every_option_is_documented_and_every_listed_command_builds():
+    page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+    assert [key for key in load_config().flat().keys() - {"net.kind"} if f"`{key}" not in page] == []
+    for options in re.findall(r"`(algo=[^`]+)`", (ROOT / "docs/methods.md").read_text(encoding="utf-8")):
+        assert runs.advance(runs.build(f"{options} compile=false"), 3)
