@@ -42,7 +42,7 @@ def test_the_pages_python_runs_and_its_links_resolve(page, tmp_path, monkeypatch
 
 def test_the_contributing_recipes_work():
     scope, weights = run_page(ROOT / "CONTRIBUTING.md"), torch.zeros(2, requires_grad=True)
-    optimizer = scope["SignTD"]([weights], lr=0.5)
+    optimizer = scope["ClippedTD"]([weights], lr=0.5)
     optimizer.td_loss(3 * weights[0], -7.0).backward()
     optimizer.step()
     assert weights.tolist() == [-0.5, 0]

@@ -4,12 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.optim.helpers import BUILDERS, features_at, flat, network
 
 
+@pytest.mark.parametrize("engine", ["tensors"], indirect=True)
 def test_two_ranks_stay_equal_and_match_two_streams(tmp_path):
     loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [sys.executable, "-m", "tests.optim.ranks", tmp_path]

@@ -11,19 +11,14 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 from torch.utils._python_dispatch import _disable_current_modes
 
-from torchtrace._checks import Scalar, as_count, check_positive, check_range, is_readable
+from torchtrace._checks import Scalar, as_count, check_positive, check_range
 from torchtrace.optim import distributed, saving
+from torchtrace.optim.device import DeviceEngine
+from torchtrace.optim.host import HostEngine
 from torchtrace.optim.layout import Layout
+from torchtrace.optim.maths import Value
 from torchtrace.optim.pending import PendingLoss
-from torchtrace.optim.rule import Flag, Step
-from torchtrace.optim.signal import Signal, SignalReader
-from torchtrace.optim.update import PER_GROUP, advance_state, finite_streams
-
-_STEPS_BETWEEN_DEVICE_CHECKS = 1000
-_NON_FINITE = (
-    "a TD error or gradient was not finite, and was kept out of the weights and traces. "
-    "The usual causes are a step size that is too large and a NaN in the data."
-)
+from torchtrace.optim.rule import PER_GROUP, Step
 
 
 class TraceOptimizer(torch.optim.Optimizer):
@@ -61,8 +56,6 @@ class TraceOptimizer(torch.optim.Optimizer):
     _step_supports_amp_scaling = True
     _layout: Layout | None = None
     _pending: PendingLoss | None = None
-    _unchecked_steps = 0
-    _replicas_checked = False
 
     def __init__(
         self,
@@ -77,11 +70,11 @@ class TraceOptimizer(torch.optim.Optimizer):
         super().__init__(params, {name: _plain(value) for name, value in defaults.items()})
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         """Return the change in the weights for one stream, and rebind the attributes of ``state``.
 
-        Per-weight quantities act as single vectors: use arithmetic, elementwise ``torch`` functions,
-        and ``inner`` and ``total`` from ``torchtrace.optim.blocks``. Change no tensor in place.
+        Per-weight quantities act as single vectors. Use arithmetic, ``abs`` and the functions of
+        ``torchtrace.optim.maths``, and change nothing in place.
         """
         raise NotImplementedError
 
@@ -103,10 +96,10 @@ class TraceOptimizer(torch.optim.Optimizer):
         """
         if not isinstance(value, Tensor) or (torch.is_grad_enabled() and not value.requires_grad):
             raise ValueError("value has no gradient: td_loss takes the prediction first, then its target")
-        layout, reader = self._prepare()
-        number = reader.numbers("value", value)
-        signal = reader.read(
-            reader.numbers("target", target) - number, number, next_value, carry, done, active
+        layout, engine = self._prepare()
+        number = engine.numbers("value", value)
+        signal = engine.read(
+            engine.numbers("target", target) - number, number, next_value, carry, done, active
         )
         return PendingLoss(signal, value, layout.params, self.streams, self._hold).loss()
 
@@ -137,7 +130,7 @@ class TraceOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        layout, reader = self._prepare()
+        layout, engine = self._prepare()
         scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         if self._pending is not None:
             described = any(given is not None for given in (td_error, value, next_value, grads))
@@ -156,16 +149,19 @@ class TraceOptimizer(torch.optim.Optimizer):
                 "grads= from per_stream_grads(model, fn, *inputs), or use td_loss."
             )
         else:
-            signal = reader.read(td_error, value, next_value, carry, done, active)
+            signal = engine.read(td_error, value, next_value, carry, done, active)
         if grads is not None:
             self._check_grads(layout, grads)
-        self._update(layout, signal, grads, scale, False if overflow is None else overflow > 0)
+        with torch.set_grad_enabled(False):
+            engine.update(
+                self.rule, self.param_groups, signal, grads, scale, overflow is not None and overflow > 0
+            )
         return loss
 
     def reset_traces(self, mask: Any = None) -> None:
         """Clear the traces now: all of them, or those of the streams where ``mask`` is true."""
-        layout, reader = self._prepare()
-        clear = torch.as_tensor(reader.flags("mask", True if mask is None else mask), device=layout.device)
+        layout, engine = self._prepare()
+        clear = torch.as_tensor(engine.flags("mask", True if mask is None else mask), device=layout.device)
         for block in layout.packed:
             trace = block.state["trace"]
             trace.masked_fill_(clear.view(*clear.shape, *[1] * (trace.ndim - clear.ndim)), 0)
@@ -177,11 +173,8 @@ class TraceOptimizer(torch.optim.Optimizer):
 
     def check_finite(self) -> None:
         """Raise ``FloatingPointError`` if a compiled or CUDA step has masked out a non-finite update."""
-        self._unchecked_steps = 0
-        flag = self._prepare()[0].non_finite
-        if flag:
-            flag.zero_()
-            raise FloatingPointError(_NON_FINITE)
+        self._prepare()
+        self._device.check_finite()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         options = {**self.defaults, **{name: _plain(value) for name, value in param_group.items()}}
@@ -233,21 +226,25 @@ class TraceOptimizer(torch.optim.Optimizer):
                     f"{list(param.shape)} with streams={self.streams}"
                 )
 
-    def _prepare(self) -> tuple[Layout, SignalReader]:
+    def _prepare(self) -> tuple[Layout, DeviceEngine | HostEngine]:
         if self._layout is None or not self._layout.is_current(self):
             dutch = self.param_groups[0]["trace"] == "dutch"
             scalars = (*self.scalar_state, "old_value") if dutch else self.scalar_state
             # The state must be real even if the first step is traced, or follows a validation pass.
             with _disable_current_modes(), torch.inference_mode(False), torch.no_grad():
-                self._layout = Layout(self, self._shape, self.weight_state, scalars)
-            self._reader = SignalReader(self._layout, self._shape, dutch=dutch)
-        return self._layout, self._reader
+                layout = self._layout = Layout(self, self._shape, self.weight_state, scalars)
+                self._device = DeviceEngine(layout, self._shape, dutch=dutch, shared=self.distributed)
+                self._host = (
+                    HostEngine(layout, dutch=dutch) if HostEngine.suits(layout, self._shape) else None
+                )
+        needs_tensors = torch.compiler.is_compiling() or (self.distributed and distributed.has_peers())
+        return self._layout, self._device if needs_tensors or self._host is None else self._host
 
     def _hold(self, pending: PendingLoss) -> None:
         """Called as a td_loss starts its backward pass."""
         dropped, self._pending = self._pending, None
         if dropped is not None:
-            layout = self._prepare()[0]
+            layout, engine = self._prepare()
             if any(p.grad is not None and p.grad.any() for p in layout.params):
                 self._pending = dropped
                 raise RuntimeError(
@@ -256,42 +253,9 @@ class TraceOptimizer(torch.optim.Optimizer):
                 )
             if dropped is not pending:
                 # The caller chose not to learn from that step, but the step still happened.
-                self._update(layout, dropped.signal, {}, None, True)
+                with torch.no_grad():
+                    engine.update(self.rule, self.param_groups, dropped.signal, {}, None, True)
         self._pending = pending
-
-    @torch.no_grad()
-    def _update(
-        self, layout: Layout, signal: Signal, grads: Mapping[Tensor, Tensor] | None, scale: Any, skip: Flag
-    ) -> None:
-        blocks = layout.separate if torch.compiler.is_compiling() else layout.packed
-        flat = [b.gather([p.grad if grads is None else grads.get(p) for p in b.params]) for b in blocks]
-        if scale is not None:
-            flat = [grad / scale for grad in flat]
-        faulty = ~finite_streams(signal, flat, skip) & signal.active
-        shared = self.distributed and distributed.has_peers()
-        if shared:
-            if not self._replicas_checked:
-                distributed.check_replicas(layout.params)
-                self._replicas_checked = True
-            faulty = faulty | distributed.on_any_rank(faulty.any())
-        if is_readable(faulty):
-            if faulty.any():
-                raise FloatingPointError(_NON_FINITE)
-            learn = signal.active
-        else:
-            layout.non_finite.logical_or_(faulty.any())
-            learn = ~faulty & signal.active
-        updates = advance_state(
-            self.rule, self.param_groups, layout, blocks, flat, signal, learn=learn, skip=skip
-        )
-        for block, update in zip(
-            blocks, distributed.mean_over_ranks(updates) if shared else updates, strict=True
-        ):
-            block.add_to_params(update)
-        if not faulty.is_cpu and not torch.compiler.is_compiling():
-            self._unchecked_steps += 1
-            if self._unchecked_steps >= _STEPS_BETWEEN_DEVICE_CHECKS:
-                self.check_finite()
 
 
 def _plain(value: Any) -> Any:

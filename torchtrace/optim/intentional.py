@@ -3,13 +3,20 @@
 from types import SimpleNamespace
 from typing import Any, Literal
 
-from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
-from torchtrace.optim.blocks import inner, split
-from torchtrace.optim.rule import Step, running_mean
+from torchtrace.optim.maths import (
+    Value,
+    inner,
+    maximum,
+    minimum,
+    running_mean,
+    split,
+    sqrt,
+)
+from torchtrace.optim.rule import Step
 from torchtrace.optim.traces import accumulate, precondition
 
 
@@ -48,7 +55,7 @@ class Intentional(TraceOptimizer):
         super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, **own), **settings)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         trace, divisor = accumulate(step, state, step.grad), precondition(step, state, options)
         state.trace_count = split(options.gamma * options.lam)[0] * state.trace_count + 1
         sensitivity = inner(step.grad, step.grad / divisor)
@@ -56,14 +63,14 @@ class Intentional(TraceOptimizer):
 
         state.error_count = options.beta_clip * state.error_count + 1
         state.error_square_avg = running_mean(
-            state.error_square_avg, step.td_error.square(), state.error_count
+            state.error_square_avg, step.td_error * step.td_error, state.error_count
         )
-        bound = options.clip * state.error_square_avg.sqrt()
-        error = step.td_error.clamp(-bound, bound)
+        bound = options.clip * sqrt(state.error_square_avg)
+        error = minimum(maximum(step.td_error, -bound), bound)
         if options.actor:
-            state.error_avg = running_mean(state.error_avg, error.abs(), state.error_count)
-            error = error / state.error_avg.clamp(min=options.eps)
+            state.error_avg = running_mean(state.error_avg, abs(error), state.error_count)
+            error = error / maximum(state.error_avg, options.eps)
 
         direction = trace / divisor
-        reach = (state.sensitivity_avg * inner(trace, direction)).sqrt().clamp(min=options.eps)
+        reach = maximum(sqrt(state.sensitivity_avg * inner(trace, direction)), options.eps)
         return options.lr * (error / reach) * direction

@@ -45,7 +45,7 @@ class Layout:
             for name in weight_state:
                 held = [before.get(p, {}).get(name) for p in block.params]
                 moved = [None if t is None else t.to(self.device, copy=True) for t in held]
-                block.state[name] = block.gather(moved)
+                block.state[name] = block.gather(moved).contiguous()
                 for param, view in zip(block.params, block.scatter(block.state[name]), strict=True):
                     self._state[param][name] = view
         # A compiler fuses better when it sees each parameter in its own shape.

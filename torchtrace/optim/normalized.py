@@ -3,14 +3,17 @@
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import torch
-from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
-from torchtrace.optim.blocks import inner
-from torchtrace.optim.rule import Step, running_mean
+from torchtrace.optim.maths import (
+    Value,
+    inner,
+    maximum,
+    running_mean,
+)
+from torchtrace.optim.rule import Step
 from torchtrace.optim.traces import accumulate, dutch_update, precondition
 
 # Where the value hardly depends on the weights, moving it by lr·δ would take an enormous step.
@@ -51,12 +54,12 @@ class NormalizedTDLambda(TraceOptimizer):
         )
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         direction = step.grad / precondition(step, state, options)
         sensitivity = inner(step.grad, direction)
         state.sensitivity_avg = running_mean(state.sensitivity_avg, sensitivity, state.count)
-        floor = _FLOOR * state.sensitivity_avg.clamp(min=_FLOOR)
-        scaled_grad = options.lr / torch.maximum(sensitivity, floor) * direction
+        floor = _FLOOR * maximum(state.sensitivity_avg, _FLOOR)
+        scaled_grad = options.lr / maximum(sensitivity, floor) * direction
         if options.trace == "dutch":
             return dutch_update(step, state, scaled_grad)
         return step.td_error * accumulate(step, state, scaled_grad)

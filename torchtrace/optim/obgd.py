@@ -3,13 +3,15 @@
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import torch
-from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
-from torchtrace.optim.blocks import total
+from torchtrace.optim.maths import (
+    Value,
+    maximum,
+    total,
+)
 from torchtrace.optim.rule import Step
 from torchtrace.optim.traces import accumulate
 
@@ -38,7 +40,7 @@ class ObGD(TraceOptimizer):
         super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, kappa=kappa), **settings)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         scaled_trace = options.lr * accumulate(step, state, step.grad)
-        overshoot = options.kappa * step.td_error.abs().clamp(min=1) * total(torch.abs(scaled_trace))
-        return step.td_error / overshoot.clamp(min=1) * scaled_trace
+        overshoot = options.kappa * maximum(abs(step.td_error), 1.0) * total(abs(scaled_trace))
+        return step.td_error / maximum(overshoot, 1.0) * scaled_trace

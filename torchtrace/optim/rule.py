@@ -7,76 +7,87 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchtrace.optim.blocks import join, split
+from torchtrace.optim.maths import Value, join, zero_where
+from torchtrace.optim.packing import Block
+from torchtrace.optim.signal import Flag, Signal
 
-Flag = bool | Tensor
+PER_GROUP = ("lr", "gamma", "lam")
+
+
+class NonFiniteError(FloatingPointError):
+    def __str__(self) -> str:
+        return (
+            "a TD error or gradient was not finite, and was kept out of the weights and traces. "
+            "The usual causes are a step size that is too large and a NaN in the data."
+        )
 
 
 class Step(NamedTuple):
-    """One transition of one stream. ``grad`` and ``decay`` act as vectors over all the weights."""
+    """One transition of one stream."""
 
-    grad: Tensor
+    grad: Value
     """g, the gradient of the value."""
-    td_error: Tensor
+    td_error: Value
     """δ."""
-    decay: Tensor
-    """d = γλ · carry."""
-    value: Tensor
-    next_value: Tensor
+    decay: Value
+    """d = γλ · carry, which may differ between groups."""
+    value: Value
+    next_value: Value
 
 
-Rule = Callable[[Step, SimpleNamespace, SimpleNamespace], Tensor]
+Rule = Callable[[Step, SimpleNamespace, SimpleNamespace], Value]
 """``rule(step, state, options)`` rebinds the attributes of ``state`` and returns the weight change."""
 
 
-def select(condition: Flag, chosen: Any, otherwise: Any) -> Any:
+def group_options(
+    groups: list[dict[str, Any]], blocks: list[Block], *, plain: bool = False
+) -> SimpleNamespace:
+    """The options as a rule sees them. ``plain`` turns those that are tensors into floats."""
+    if plain:
+        groups = [{k: v.item() if isinstance(v, Tensor) else v for k, v in group.items()} for group in groups]
+    options = SimpleNamespace(**groups[0])
+    if len(groups) > 1:
+        for name in PER_GROUP:
+            setattr(options, name, join([groups[block.group][name] for block in blocks]))
+    return options
+
+
+def select(condition: Flag, chosen: Value, otherwise: Value) -> Value:
     """``torch.where`` that costs nothing when the condition is a plain bool."""
     if isinstance(condition, bool):
         return chosen if condition else otherwise
     return torch.where(condition, chosen, otherwise)
 
 
-def running_mean(mean: Tensor, sample: Tensor, count: Tensor) -> Tensor:
-    """A bias-corrected exponential average, given ``count`` ← β · count + 1."""
-    return torch.lerp(mean, sample, count.reciprocal())
-
-
 def advance(
     rule: Rule,
-    step: Step,
-    state: dict[str, Tensor],
+    grad: Value,
+    signal: Signal,
+    state: dict[str, Value],
     options: SimpleNamespace,
     *,
-    done: Flag,
     learn: Flag,
     skip: Flag,
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """Return the weight change and the next state.
+) -> tuple[Value, dict[str, Value]]:
+    """Return the weight change and the next state. Where ``learn`` is false, nothing changes.
 
-    Where ``learn`` is false nothing changes, except that with ``skip`` time still passes: the
-    trace decays, and ends with its episode, as if the gradient had been zero.
+    With ``skip`` nothing is learned, but time still passes: the trace decays, and ends with its episode.
     """
-    after = SimpleNamespace(**state)
-    update = rule(step, after, options)
+    decay, after = options.gamma * options.lam * signal.carry, SimpleNamespace(**state)
+    update = rule(Step(grad, signal.td_error, decay, signal.value, signal.next_value), after, options)
     new = vars(after)
+    if skip is not False:
+        passed = {**state, "trace": decay * state["trace"], "old_value": signal.next_value}
+        update, new = (
+            zero_where(update, skip),
+            {name: select(skip, passed[name], new[name]) for name in state},
+        )
+    if signal.done is not False:
+        new["trace"] = zero_where(new["trace"], signal.done)
     if learn is not True:
-        idle = dict(state)
-        if skip is not False:
-            idle["trace"] = select(skip, step.decay * state["trace"], state["trace"])
-            if "old_value" in state:
-                idle["old_value"] = select(skip, step.next_value, state["old_value"])
-        new = {name: select(learn, new[name], idle[name]) for name in state}
-        update = _unless(negate(learn), update)
-        done = done & (learn | skip)
-    new["trace"] = _unless(done, new["trace"])
+        idle = learn ^ True
+        update, new = (
+            zero_where(update, idle),
+            {name: select(learn, new[name], state[name]) for name in state},
+        )
     return update, new
-
-
-def negate(flag: Flag) -> Flag:
-    return not flag if isinstance(flag, bool) else ~flag
-
-
-def _unless(clear: Flag, vector: Tensor) -> Tensor:
-    if clear is False:
-        return vector
-    return join([torch.zeros_like(p) if clear is True else p.masked_fill(clear, 0) for p in split(vector)])

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from torchtrace._checks import Scalar, check_range, is_readable
 from torchtrace.optim.layout import Layout
-from torchtrace.optim.rule import Flag
+from torchtrace.optim.maths import Value
+
+Flag = bool | Tensor
 
 
 class Signal(NamedTuple):
     """Tensors are scalars, or ``[B]`` with streams. A plain number or bool holds for every stream."""
 
-    td_error: Tensor
-    value: Tensor
-    next_value: Tensor
+    td_error: Value
+    value: Value
+    next_value: Value
     carry: Scalar
     done: Flag
     active: Flag
@@ -30,7 +32,8 @@ class SignalReader:
         td_error = self.numbers("td_error", td_error)
         done = self.flags("done", done)
         carry = float(carry) if isinstance(carry, int | float) else self.numbers("carry", carry)
-        check_range("carry", carry, high=math.inf)
+        if isinstance(carry, Tensor) or carry != 1:
+            check_range("carry", carry, high=math.inf)
         if not self._dutch:
             return Signal(td_error, td_error, td_error, carry, done, self.flags("active", active))
         if value is None or (next_value is None and done is not True):
@@ -44,7 +47,7 @@ class SignalReader:
             next_value = next_value.masked_fill(done, 0)
         return Signal(td_error, value, next_value, carry, done, self.flags("active", active))
 
-    def numbers(self, name: str, given: Any, dtype: torch.dtype | None = None) -> Tensor:
+    def numbers(self, name: str, given: Any, dtype: torch.dtype | None = None) -> Value:
         dtype = dtype or self._dtype
         if isinstance(given, int | float):
             return torch.full(self._streams, given, dtype=dtype, device=self._device)

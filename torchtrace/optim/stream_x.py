@@ -3,12 +3,14 @@
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import torch
-from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.maths import (
+    Value,
+    maximum,
+)
 from torchtrace.optim.rule import Step
 from torchtrace.optim.traces import accumulate
 
@@ -43,7 +45,7 @@ class StreamX(TraceOptimizer):
         )
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         update = step.td_error * accumulate(step, state, step.grad)
-        state.peak = torch.maximum(options.beta * state.peak, torch.abs(update))
+        state.peak = maximum(options.beta * state.peak, abs(update))
         return options.lr * update / (state.peak + options.eps)

@@ -3,12 +3,14 @@
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import torch
-from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.maths import (
+    Value,
+    nonzero_or,
+)
 from torchtrace.optim.rule import Step
 from torchtrace.optim.traces import accumulate, dutch_update
 
@@ -40,11 +42,11 @@ class TDLambda(TraceOptimizer):
         super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace), **settings)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         if options.trace == "dutch":
             return dutch_update(step, state, options.lr * step.grad)
         if options.trace == "replacing":
-            state.trace = torch.where(torch.ne(step.grad, 0), step.grad, step.decay * state.trace)
+            state.trace = nonzero_or(step.grad, step.decay * state.trace)
         else:
             accumulate(step, state, step.grad)
         return options.lr * step.td_error * state.trace

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
+from torchtrace._checks import Scalar
+
 BackwardHook = Callable[[Tensor], None]
 
 _BACKWARD_CALLS = (Tensor.backward, torch.autograd.backward)
@@ -25,8 +27,12 @@ class _ValueGradient(torch.autograd.Function):
     """Has the value of the loss but the gradient of the (mean) value, which exists even when δ = 0."""
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, td_error: Tensor, on_backward: BackwardHook) -> Tensor:
+    def forward(ctx: Any, value: Tensor, td_error: Scalar, on_backward: BackwardHook) -> Tensor:
         ctx.shape, ctx.on_backward = value.shape, on_backward
+        if not isinstance(td_error, Tensor):
+            return torch.full(
+                (), 0.5 * td_error * td_error, dtype=torch.promote_types(value.dtype, torch.float32)
+            )
         return td_error.square().mean().mul_(0.5)
 
     @staticmethod
@@ -52,7 +58,7 @@ class TDLoss(Tensor):
         return format(self.detach(), spec)
 
 
-def td_loss(value: Tensor, td_error: Tensor, on_backward: BackwardHook) -> Tensor:
+def td_loss(value: Tensor, td_error: Scalar, on_backward: BackwardHook) -> Tensor:
     """½δ². The backward pass first calls ``on_backward`` with the number it was multiplied by."""
     loss = _ValueGradient.apply(value, td_error, on_backward)
     return loss.as_subclass(TDLoss) if loss.requires_grad else loss

@@ -2,27 +2,29 @@
 
 from types import SimpleNamespace
 
-import torch
-from torch import Tensor
+from torchtrace.optim.maths import (
+    Value,
+    inner,
+    running_mean,
+    sqrt,
+)
+from torchtrace.optim.rule import Step
 
-from torchtrace.optim.blocks import inner
-from torchtrace.optim.rule import Step, running_mean
 
-
-def accumulate(step: Step, state: SimpleNamespace, grad: Tensor) -> Tensor:
+def accumulate(step: Step, state: SimpleNamespace, grad: Value) -> Value:
     """Advance and return an accumulating trace: z ← d z + g."""
     state.trace = step.decay * state.trace + grad
     return state.trace
 
 
-def precondition(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Tensor:
+def precondition(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
     """Advance ν̂, the bias-corrected average of g², and return 1/P = √ν̂ + eps."""
     state.count = options.beta * state.count + 1
     state.square_avg = running_mean(state.square_avg, step.grad * step.grad, state.count)
-    return torch.sqrt(state.square_avg) + options.eps
+    return sqrt(state.square_avg) + options.eps
 
 
-def dutch_update(step: Step, state: SimpleNamespace, scaled_grad: Tensor) -> Tensor:
+def dutch_update(step: Step, state: SimpleNamespace, scaled_grad: Value) -> Value:
     """Advance a Dutch trace e, given Ag, and return the weight change.
 
         e ← d e + (1 − d⟨e, g⟩) A g
@@ -31,8 +33,8 @@ def dutch_update(step: Step, state: SimpleNamespace, scaled_grad: Tensor) -> Ten
     Written in terms of e − Ag, so that v_old drops out exactly on an episode's first step.
     """
     decayed = step.decay * state.trace
-    earlier = torch.addcmul(decayed, -inner(decayed, step.grad), scaled_grad)
+    earlier = decayed - inner(decayed, step.grad) * scaled_grad
     drift = step.value - state.old_value
     state.trace = earlier + scaled_grad
     state.old_value = step.next_value
-    return torch.addcmul(step.td_error * state.trace, drift, earlier)
+    return step.td_error * state.trace + drift * earlier

@@ -1,0 +1,129 @@
+"""Runs a rule on tensors: compiled, on any device, over streams and across ranks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchtrace._checks import is_readable
+from torchtrace.optim import distributed
+from torchtrace.optim.layout import Layout
+from torchtrace.optim.maths import join, split
+from torchtrace.optim.packing import Block
+from torchtrace.optim.rule import NonFiniteError, Rule, advance, group_options, select
+from torchtrace.optim.signal import Flag, Signal, SignalReader
+
+_STEPS_BETWEEN_CHECKS = 1000
+
+
+class DeviceEngine(SignalReader):
+    """Reads a value only on the CPU. Elsewhere it masks a non-finite step, and flags it for a later check."""
+
+    def __init__(self, layout: Layout, streams: tuple[int, ...], *, dutch: bool, shared: bool) -> None:
+        super().__init__(layout, streams, dutch=dutch)
+        self._layout, self._shared = layout, shared
+        self._replicas_checked, self._unchecked_steps = False, 0
+
+    def check_finite(self) -> None:
+        self._unchecked_steps = 0
+        if self._layout.non_finite:
+            self._layout.non_finite.zero_()
+            raise NonFiniteError
+
+    def update(
+        self,
+        rule: Rule,
+        groups: Any,
+        signal: Signal,
+        grads: Mapping[Tensor, Tensor] | None,
+        scale: Any,
+        skip: Flag,
+    ) -> None:
+        layout, compiling = self._layout, torch.compiler.is_compiling()
+        blocks = layout.separate if compiling else layout.packed
+        flat = [b.gather([p.grad if grads is None else grads.get(p) for p in b.params]) for b in blocks]
+        if scale is not None:
+            flat = [grad / scale for grad in flat]
+        faulty = ~_finite_streams(signal, flat, skip) & signal.active
+        shared = self._shared and distributed.has_peers()
+        if shared:
+            if not self._replicas_checked:
+                distributed.check_replicas(layout.params)
+                self._replicas_checked = True
+            faulty = faulty | distributed.on_any_rank(faulty.any())
+        learn = signal.active
+        if not is_readable(faulty):
+            layout.non_finite.logical_or_(faulty.any())
+            learn = ~faulty & learn
+        elif faulty.any():
+            raise NonFiniteError
+
+        updates = self._advance(rule, groups, blocks, flat, signal, learn, skip)
+        for block, update in zip(
+            blocks, distributed.mean_over_ranks(updates) if shared else updates, strict=True
+        ):
+            block.add_to_params(update)
+        if not faulty.is_cpu and not compiling:
+            self._unchecked_steps += 1
+            if self._unchecked_steps >= _STEPS_BETWEEN_CHECKS:
+                self.check_finite()
+
+    def _advance(
+        self,
+        rule: Rule,
+        groups: Any,
+        blocks: list[Block],
+        grads: list[Tensor],
+        signal: Signal,
+        learn: Flag,
+        skip: Flag,
+    ) -> Sequence[Tensor]:
+        """Move the state on by one step, and return each block's change in the weights."""
+        layout, options = self._layout, group_options(groups, blocks)
+
+        def one_stream(
+            grads: Any, vectors: Any, scalars: Any, signal: Signal, learn: Flag
+        ) -> tuple[Any, Any]:
+            state = {**{name: join(parts) for name, parts in vectors.items()}, **scalars}
+            update, state = advance(rule, join(grads), signal, state, options, learn=learn, skip=skip)
+            return split(update), {name: split(vector) for name, vector in state.items()}
+
+        vectors = {name: [block.state[name] for block in blocks] for name in blocks[0].state}
+        arguments = (grads, vectors, layout.scalars, signal, learn)
+        if self._streams:
+            in_dims = (0, 0, 0, Signal(*map(_stream_dim, signal)), _stream_dim(learn))
+            updates, state = torch.vmap(one_stream, in_dims)(*arguments)
+            updates = [update.mean(0) for update in updates]
+        else:
+            updates, state = one_stream(*arguments)
+
+        # A decaying float would stick at a denormal, which is slow on some CPUs; flush it while copying.
+        tiny = torch.finfo(layout.dtype).tiny
+        for name, parts in vectors.items():
+            for held, new in zip(parts, state[name], strict=True):
+                torch.hardshrink(new, tiny, out=held)
+        for name, held in layout.scalars.items():
+            held.copy_(state[name][0])
+        layout.step.add_(1)
+        return updates
+
+
+def _finite_streams(signal: Signal, grads: list[Tensor], skip: Flag) -> Tensor:
+    """Whether each stream's step is fit to use. The gradient of a skipped step does not matter."""
+    # Any NaN or infinity survives a sum, and squaring catches what would overflow a rule's averages.
+    probe = signal.td_error * signal.td_error + signal.carry
+    if signal.value is not signal.td_error:
+        probe = probe + signal.value + signal.next_value
+    for grad in grads:
+        axes = tuple(range(probe.ndim, grad.ndim))
+        if probe.ndim == 0 and not torch.compiler.is_compiling():
+            size = torch.dot(*[grad.reshape(-1)] * 2)
+        else:
+            size = grad.square().sum(axes) if axes else grad.square()
+        probe = probe + select(skip, 0, size)
+    return probe.abs() < torch.inf
+
+
+def _stream_dim(argument: Any) -> Any:
+    return 0 if isinstance(argument, Tensor) else None
