@@ -57,7 +57,7 @@ max_grad_norm: 10.0
 net:
   kind: auto
   _target_: null
-  hidden: [64, 64]
+  hidden: null
   layer_norm: true
   sparsity: 0.0
   tilings: 8
@@ -95,4 +95,17 @@ hydra:
   job:
     name: train
   help:
-    app_name: torchtrace-train
+    template: |
+      Train an agent. Options are KEY=VALUE:
+
+        torchtrace-train algo=qsigma n=4 env=CartPole-v1 steps=5e4
+        torchtrace-train -m algo=sarsa,qsigma n=1,4 'seed=range(5)' out=runs/study
+        torchtrace-train resume=RUN
+
+      algo: qsigma, sarsa, expected_sarsa, tree_backup, retrace, peng, dqn (replay);
+        sarsa_lambda, q_lambda, tree_backup_lambda, qsigma_lambda, actor_critic (traces);
+        td_lambda, nstep_td, lambda_return (prediction)
+
+      The options, as this command would set them (docs/configuration.md explains each):
+
+      $CONFIG

@@ -66,6 +66,7 @@ SPACES = {
     "multi_binary": gym.spaces.MultiBinary(4),
     "channels_last": gym.spaces.Box(0, 1, (5, 6, 2), bool),
     "channels_first": gym.spaces.Box(0, 255, (3, 36, 40), np.uint8),
+    "byte": gym.spaces.Box(0, 255, (1,), np.uint8),
     "grey": gym.spaces.Box(0, 255, (6, 6), np.uint8),
 }
 SPACES["nested"] = gym.spaces.Dict(
@@ -100,7 +101,7 @@ gym.register("Lottery-v0", Lottery, max_episode_steps=8)
 
 
 class Fragile(gym.Wrapper):
-    """Sends its own process the signal in $STOP_WITH at its $STOP_AT-th step, and uses NumPy's global generator."""
+    """Sends its process the signal $STOP_WITH at step $STOP_AT, and uses NumPy's global generator."""
 
     steps = 0
 

@@ -36,8 +36,8 @@ def finished(root):
 
 
 def test_sigkill_and_resume(cli):
-    options = "algo=qsigma learning_starts=20 steps=150 checkpoint_every=40 log_every=10 wrappers=[tests.tasks.Fragile]"
-    options += " evaluation.times=1"
+    options = "algo=qsigma learning_starts=20 steps=150 checkpoint_every=40 log_every=10 "
+    options += "wrappers=[tests.tasks.Fragile] evaluation.times=1"
     cli(f"{options} out=whole")
     assert script(f"{options} out=killed", STOP_AT="107", STOP_WITH="SIGKILL").returncode == -signal.SIGKILL
     cli("resume=killed")
@@ -50,6 +50,8 @@ def test_resume_takes_the_runs_own_config(cli):
     assert yaml.safe_load(Path("run/config.yaml").read_text()).items() >= {"lam": 0.3, "steps": 100}.items()
     for arguments, cause in [
         ("resume=run lam=0.5", "lam: the run was started with 0.3"),
+        ("resume=run out=other", "out: a run resumes in its own folder"),
+        ("resume=run epsilon={end:0.5}", "epsilon.end: the run was started with"),
         ("resume=nowhere", "no config.yaml"),
     ]:
         with pytest.raises(SystemExit, match=cause):
@@ -90,6 +92,14 @@ def test_options_apply_where_they_mean_something_with_no_duplicate_jobs(cli):
         with pytest.raises(SystemExit, match=cause):
             cli(arguments)
     assert [path.name for path in Path().iterdir()] == ["sweep"]
+
+
+@pytest.mark.parametrize(
+    ("options", "jobs"), [("algo=td_lambda,lambda_return form=truncated n=2,4", 3), ("log_every=10,20", 2)]
+)
+def test_a_sweep_runs_each_distinct_job(cli, options, jobs):
+    cli(f"{options} -m {TINY}")
+    assert len(finished("runs")) == jobs
 
 
 def test_one_diverged_job_sinks_no_other_and_the_report_lists_it(cli, capsys):
@@ -138,8 +148,7 @@ def test_launchers(cli, launcher):
     runs.assert_same_run(Path("alone"), Path("sweep/seed=1"))
 
 
-def test_evaluate_repeats_the_runs_score_and_records_a_video(cli, capsys, monkeypatch):
-    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+def test_evaluate_repeats_the_runs_score_and_records_a_video(cli, capsys):
     cli(f"{TINY} out=run")
     cli("run --video", evaluate)
     score = json.loads(Path("run/summary.json").read_text())["eval_return"]

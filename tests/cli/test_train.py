@@ -21,7 +21,7 @@ SHARED_TAGS = {
 
 
 def test_the_script_is_quiet_off_a_terminal_and_says_where_the_results_are(tmp_path):
-    command = [sys.executable, ROOT / "train.py", "algo=qsigma", "n=4", "steps=2e2"]
+    command = [sys.executable, ROOT / "train.py", "algo=qsigma", "n=4", "steps=2e2", "learning_starts=150"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     (folder,) = tmp_path.glob("*/*")
     assert result.stderr == ""
@@ -70,7 +70,7 @@ def test_the_run_folder(cli, options, own_tags):
         ("algo=sarsa_lambda optimizer=adam", "optimizer:"),
         ("algo=qsigma optimizer=normalized", "optimizer:"),
         ("+optimizer.typo=1", "optimizer:"),
-        ("algo=qsimga", "In 'config': Could not find 'algo/qsimga'"),
+        ("algo=qsimga", "algo: there is no 'qsimga'; choose from actor_critic, "),
         ("algo=sarsa_lambda trace=replacing", "trace: optimizer=normalized takes"),
         ("algo=qsigma form=online", "form:"),
         ("online=true batch_size=8", "batch_size: has no effect with online=true"),
@@ -79,6 +79,15 @@ def test_the_run_folder(cli, options, own_tags):
         ("algo=sarsa_lambda target_policy=softmax epsilon.end=0", "epsilon: the behaviour policy must cover"),
         ("algo=td_lambda behaviour_probs=[0,1] target_probs=[0.5,0.5]", "behaviour_probs: must cover"),
         ("net=tiles", "net: tile coding needs a finite range"),
+        ("wrappers=[gymnasium.wrappers.NormalizeObservation]", "wrappers: NormalizeObservation"),
+        ("algo=q_lambda +optimizer.lam=0.1", "optimizer.lam: set lam="),
+        ("algo=actor_critic epsilon={end:0.5}", "epsilon.end: has no effect"),
+        ("optimizer.name=lbfgs", "optimizer:"),
+        ("env=FrozenLake-v1 +env_kwargs.map_name=5x5", "env_kwargs:"),
+        ("net._target_=torch.nn.LazyLinear +net.out_features=5", "net._target_: for a batch of 2"),
+        ("net._target_=os.system", "net._target_: 'os.system' is not a subclass"),
+        ("env=Taxi-v4 algo=td_lambda behaviour_probs=[0,0,0,0,0.5,0.5]", "behaviour_probs:"),
+        ("epsilon=0.1", "epsilon: set its parts"),
         ("env=CartPole-v9", "env:"),
         ("env=nowhere:Thing-v0", "env:"),
         ("env=Pendulum-v1", "algo: qsigma needs Discrete actions"),
@@ -86,11 +95,12 @@ def test_the_run_folder(cli, options, own_tags):
         ("device=cuda:99", "device:"),
     ],
 )
-def test_a_bad_option_gets_one_line_that_names_it_and_leaves_nothing_behind(cli, options, start):
+def test_a_bad_option_gets_one_line_that_names_it_and_leaves_nothing_behind(cli, options, start, capsys):
     with pytest.raises(SystemExit) as stop:
         cli(options)
     assert stop.value.code.startswith(f"error: {start}")
     assert "\n" not in stop.value.code
+    assert capsys.readouterr().err == ""
     assert not list(Path().iterdir())
 
 

@@ -106,7 +106,15 @@ def test_a_saved_buffer_continues_exactly():
 )
 def test_a_bad_step_is_refused_whole(change, cause):
     buffer = NStepReplayBuffer(10)
-    step = {"obs": [0, 0], "action": 0, "reward": 1, "next_obs": [0, 0], "terminated": False, "mu": 0.5}
+    step = {
+        "obs": [0, 0],
+        "action": 0,
+        "reward": 1,
+        "next_obs": [0, 0],
+        "terminated": False,
+        "truncated": False,
+        "mu": 0.5,
+    }
     buffer.add(**step)
     with pytest.raises(ValueError, match=cause):
         buffer.add(**{**step, **change})
@@ -118,6 +126,8 @@ def test_what_is_missing_is_never_assumed():
     with pytest.raises(ValueError, match="empty"):
         buffer.sample(1)
     buffer.add([0.0, 0.0], 0, 1, [0.0, 0.0], False, False)
+    with pytest.raises(TypeError, match=r"returns\.peng"):
+        buffer.sample(1).targets(returns.n_step_return, worth)
     with pytest.raises(ValueError, match="pass mu= to add"):
         buffer.sample(1).targets(returns.retrace, worth, EpsilonGreedy(0.1))
 

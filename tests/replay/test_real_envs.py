@@ -93,7 +93,7 @@ def test_each_frame_is_stored_once_in_its_own_dtype():
 def test_a_capacity_beyond_memory_is_refused_before_allocation():
     with pytest.raises(MemoryError, match=r"needs 7\d+\.\d GB"):
         NStepReplayBuffer(1e10, priority_exponent=0.5).add(
-            np.zeros((84, 84), np.uint8), 0, 0, np.zeros((84, 84), np.uint8), False
+            np.zeros((84, 84), np.uint8), 0, 0, np.zeros((84, 84), np.uint8), False, False
         )
 
 

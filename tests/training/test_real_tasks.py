@@ -136,3 +136,26 @@ def test_presets_compose_and_yield_to_the_command_line(preset, algo):
 def test_an_unusable_space_names_usable_ones():
     with pytest.raises(UsageError, match=r"Text observations.*Box, Discrete"):
         runs.build(f"{LOTTERY} +env_kwargs.space=text")
+
+
+def test_tiles_span_the_range_of_pixels():
+    space = "+env_kwargs.space=byte"
+    model = runs.build(f"{LOTTERY} {space} algo=q_lambda net=tiles").agent.model
+    features = model.network[0](model.preprocess(torch.tensor([[0], [128], [255]], dtype=torch.uint8)))
+    assert torch.equal(features @ features.T, 8 * torch.eye(3))
+
+
+def test_a_lazy_network(tmp_path):
+    check_it_learns_something(
+        f"{REPLAY} +env_kwargs.space=multi_binary net._target_=torch.nn.LazyLinear +net.out_features=4",
+        tmp_path,
+    )
+
+
+def test_a_tuple_may_arrive_as_a_list_and_a_missing_mask_is_named():
+    run = runs.build(f"{LOTTERY} algo=q_lambda")
+    now = run.envs.reset(0)
+    run.agent.step(now._replace(obs={**now.obs, "z": list(now.obs["z"])}))
+    assert run.agent.now.obs["z"][0] == now.obs["z"][0]
+    with pytest.raises(UsageError, match="action_mask is missing"):
+        run.agent.step(now._replace(mask=None))

@@ -173,3 +173,21 @@ def test_a_folder_in_use_is_refused(tmp_path):
     runs.train(f"{REPLAY} {SHORT}", tmp_path)
     with RunFolder(tmp_path).locked(), pytest.raises(UsageError, match="still going"):
         runs.resume(tmp_path, steps=200)
+
+
+@pytest.mark.parametrize("lost", ["checkpoint.pt", "episodes.csv"])
+def test_resuming_a_folder_with_a_missing_file_destroys_nothing(lost, tmp_path):
+    runs.train(f"{REPLAY} {SHORT}", tmp_path)
+    (tmp_path / lost).unlink()
+    before = {file: file.read_bytes() for file in tmp_path.glob("[!.]*")}
+    with pytest.raises(UsageError, match=lost):
+        runs.resume(tmp_path, steps=200)
+    assert {file: file.read_bytes() for file in tmp_path.glob("[!.]*")} == before
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"])
+def test_async_workers_outlive_a_stop_signal(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("STOP_WITH", name)
+    monkeypatch.setenv("STOP_AT", "15")
+    options = f"{FRAGILE} {SHORT} num_envs=2 vectorization=async evaluation.max_steps=9"
+    assert runs.train(options, tmp_path)[1]["steps"] >= 120

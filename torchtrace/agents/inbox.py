@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchtrace._nest import leaves, map_leaves
+from torchtrace._nest import map_leaves
 from torchtrace.agents.mirror import Mirror
+from torchtrace.errors import UsageError
 from torchtrace.spaces import Task, TimeStep
 
 
@@ -48,13 +49,16 @@ class Inbox:
     def put(self, timestep: TimeStep) -> None:
         obs, mask, reward, terminated, truncated, first = self.arrays
         if self._nested:
-            for array, leaf in zip(leaves(obs), leaves(timestep.obs), strict=True):
-                array[:] = leaf
+            map_leaves(lambda array, leaf: array.__setitem__(slice(None), leaf), obs, timestep.obs)
         else:
             obs[:] = timestep.obs
         _, allowed, reward[:], terminated[:], truncated[:], first[:] = timestep
         if mask is not None:
-            mask[:] = allowed
+            mask[:] = False if allowed is None else allowed
+            if not (mask.any(1) | terminated).all():
+                raise UsageError(
+                    "env: action_mask is missing, or allows no action, before the episode terminates"
+                )
         self._draw(None, self._noise.dtype, out=self._noise)
         if not self._on_host:
             self._mirror.put((self.arrays, self._noise))

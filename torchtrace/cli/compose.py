@@ -12,7 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from torchtrace.errors import UsageError
-from torchtrace.training.config import Config, parse
+from torchtrace.training.config import Config, flatten, parse
 from torchtrace.training.relevance import ignored_options, refuse_changes
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -26,7 +26,7 @@ def load_config(*overrides: str) -> Config:
     """The config that ``train.py`` would use with these arguments."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = checked(compose("config", list(overrides)))
-    refuse_ignored(config, override_keys(overrides))
+    refuse_ignored(config, keys_set_by(overrides))
     return config
 
 
@@ -41,7 +41,7 @@ def resumed(saved: Config, given: Config, keys: Sequence[str]) -> Config:
     """A run's own config, with what the command line may change. It may repeat the rest, but not alter it."""
     named = {_CHOICES.get(key, key) for key in keys} - {"out"}
     values = given.flat()
-    config = saved.changed(**{key: values[key] for key in named & values.keys()})
+    config = saved.changed(**{key: values[key] for key in values if key in named})
     refuse_changes(saved, config)
     return config
 
@@ -62,6 +62,12 @@ def set_in_file(config: Config) -> list[str]:
 
 def override_keys(overrides: Sequence[str]) -> list[str]:
     return [override.key_or_group for override in OverridesParser.create().parse_overrides(list(overrides))]
+
+
+def keys_set_by(overrides: Sequence[str]) -> list[str]:
+    """Like ``override_keys``, but a dict, as in ``epsilon={end:0.1}``, counts as its dotted keys."""
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return [key for override in parsed for key in flatten({override.key_or_group: override.value()})]
 
 
 def refuse_ignored(config: Config, keys: Sequence[str]) -> None:

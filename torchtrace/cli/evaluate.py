@@ -1,6 +1,7 @@
 """``torchtrace-evaluate``."""
 
 import argparse
+import os
 from pathlib import Path
 
 from torchtrace.cli.console import plain_errors, prepare
@@ -17,6 +18,7 @@ def main() -> None:
     parser.add_argument("--video", action="store_true", help="also record an episode, as RUN/episode.mp4")
     arguments = parser.parse_args()
     prepare()
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # recording needs no screen
     with plain_errors():
         policy = load_policy(arguments.run)
         changes = {"evaluation.episodes": arguments.episodes, "seed": arguments.seed}

@@ -17,7 +17,7 @@ from torchtrace.errors import UsageError
 from torchtrace.training.config import Config
 from torchtrace.training.consistency import check_consistency
 from torchtrace.training.folder import RunFolder, safe_name
-from torchtrace.training.relevance import identity, ignored_options, refuse_changes
+from torchtrace.training.relevance import CIRCUMSTANCES, identity, ignored_options, refuse_changes
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def sweep(sweeper: Any, arguments: list[str]) -> None:
     swept = {override.key_or_group for override in overrides if override.is_sweep_override()}
     if "resume" in override_keys(arguments) or "out" in swept:
         raise UsageError("resume, out: a sweep takes one out= folder, and resumes by being run again")
-    jobs = _distinct_jobs(sweeper, sweeper.split_arguments(overrides, None)[0])
+    jobs = _distinct_jobs(sweeper, sweeper.split_arguments(overrides, None)[0], swept)
     # More seeds, or another launcher, continue the same sweep.
     defining = sorted(a for a, key in zip(arguments, override_keys(arguments), strict=True) if key != "seed")
     root = Path(jobs[0][1].out or f"runs/sweep-{_digest(defining)}")
@@ -58,7 +58,9 @@ def sweep(sweeper: Any, arguments: list[str]) -> None:
         raise UsageError(f"{len(failed)} of {len(jobs)} jobs failed")
 
 
-def _distinct_jobs(sweeper: Any, product: Sequence[Sequence[str]]) -> list[tuple[list[str], Config]]:
+def _distinct_jobs(
+    sweeper: Any, product: Sequence[Sequence[str]], swept: set[str]
+) -> list[tuple[list[str], Config]]:
     """Drop from each job the options that it would ignore, and then the jobs that have become the same."""
     jobs: dict[str, tuple[list[str], Config]] = {}
     composed: dict[tuple[str, ...], Config] = {}
@@ -80,7 +82,12 @@ def _distinct_jobs(sweeper: Any, product: Sequence[Sequence[str]]) -> list[tuple
         ignored = ignored_options(config)
         unused &= ignored.keys()
         kept = [text for key, text in keyed.items() if key not in ignored and key != "out"]
-        jobs.setdefault(repr((identity(config), config.seed)), (kept, config))
+        chosen = [
+            text
+            for key, text in keyed.items()
+            if key in swept and key in CIRCUMSTANCES and key not in ignored
+        ]
+        jobs.setdefault(repr((identity(config), config.seed, chosen)), (kept, config))
     refuse_ignored(config, list(unused))
     return list(jobs.values())
 

@@ -22,16 +22,26 @@ def describe(make_env: EnvFactory) -> Task:
             f"env: no algorithm takes {type(env.action_space).__name__} actions; wrap them as Discrete "
             "(any algo) or Box (algo=actor_critic)"
         )
+    if any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in _layers(env)):
+        raise UsageError(
+            "wrappers: NormalizeObservation would start from nothing in each evaluation; "
+            "remove it, and use normalize.observations=true"
+        )
     action = _fields(env.action_space)
     masked = action.categorical and find_mask(obs, info) is not None
     return Task(_fields(env.observation_space), action, masked, _frame_stack(env))
 
 
+def _layers(env: Any) -> list[Any]:
+    """The wrappers, outermost first, and then the environment."""
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
 def _frame_stack(env: Any) -> int | None:
     """The depth of a frame stack that no later wrapper can have changed."""
-    while isinstance(env, gym.RewardWrapper | gym.ActionWrapper | gym.wrappers.TimeLimit):
-        env = env.env
-    return env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else None
+    harmless = gym.RewardWrapper | gym.ActionWrapper | gym.wrappers.TimeLimit
+    last = next(layer for layer in _layers(env) if not isinstance(layer, harmless))
+    return last.stack_size if isinstance(last, gym.wrappers.FrameStackObservation) else None
 
 
 def _fields(space: spaces.Space[Any]) -> Nest:

@@ -43,10 +43,15 @@ class EnvFactory:
             # A refused id would otherwise be announced twice: as a warning and as the error.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 env: Env = OwnReturn(gym.make(self.id, **{**self.kwargs, **extra}))
+        except gym.error.NameNotFound as error:
+            raise UsageError(f"env: {error} For one of your own, write env=module:{self.id}") from error
         except (gym.error.Error, ImportError) as error:
             raise UsageError(f"env: cannot make {self.id!r}: {error}") from error
-        except TypeError as error:
-            raise UsageError(f"env_kwargs: {error}") from error
+        except Exception as error:
+            if not self.kwargs and not extra:
+                raise
+            cause = str(error).partition(" was raised from the environment creator")[0]
+            raise UsageError(f"env_kwargs: {self.id} raised {type(error).__name__}: {cause}") from error
         for wrap in self.wrappers:
             try:
                 env = wrap(env)

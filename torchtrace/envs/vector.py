@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from torchtrace._signals import STOP_SIGNALS
 from torchtrace.envs.make import RETURN_KEY, EnvFactory
 from torchtrace.envs.runners import Episode
 from torchtrace.envs.saving import Restorable
@@ -67,6 +68,6 @@ class VectorEnvs:
 def _member(make_env: EnvFactory, parent: int) -> Restorable:
     if os.getpid() != parent:
         # Ctrl-C and Slurm signal the workers too, which must live until the run has saved them.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
     return Restorable(make_env())

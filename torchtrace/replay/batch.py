@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchtrace._nest import Nest, map_leaves
 from torchtrace.policies import Policy, probabilities
-from torchtrace.returns import Trajectory
+from torchtrace.returns import Trajectory, n_step_return
 from torchtrace.returns.sigma import resolve_sigma
 
 QNetwork = Callable[[Any], Tensor]
@@ -55,6 +55,11 @@ class Batch(NamedTuple):
             options: passed to the method. ``sigma`` may be a function of a batch of observations, or
                 of observations and actions.
         """
+        if not callable(method) or getattr(method, "__module__", None) == n_step_return.__module__:
+            raise TypeError(
+                f"method must be an action-value method, such as returns.q_sigma or (for n-step DQN) "
+                f"returns.peng; got {method!r}"
+            )
         path = self.trajectory(target_net, policy, online_net=online_net)
         options = resolve_sigma(options, self.next_obs, self.next_action)
         return method(path, **{"gamma": self.gamma, **options})[:, 0]

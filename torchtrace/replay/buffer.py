@@ -81,7 +81,7 @@ class NStepReplayBuffer:
         reward: Any,
         next_obs: Nest,
         terminated: Any,
-        truncated: Any = False,
+        truncated: Any,
         mu: Any = None,
         *,
         next_mask: Any = None,

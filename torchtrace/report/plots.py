@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from torchtrace.report.groups import Group, label_keys
 from torchtrace.report.statistics import estimate
@@ -29,9 +30,7 @@ def curves(groups: list[Group]) -> Figure:
             axes.plot(steps, middle, linewidth=1.5, **style)
             axes.fill_between(steps, low, high, color=style["color"], alpha=0.15, linewidth=0)
             axes.set(xlabel="Steps", ylabel="Training return")
-        axes.xaxis.set_major_formatter(
-            lambda x, _: f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x else "0"
-        )
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     return _figure(groups, keys[:1], keys[1:], draw)
 

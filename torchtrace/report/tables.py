@@ -13,10 +13,12 @@ from torchtrace.report.statistics import estimate
 
 
 def markdown(groups: list[Group], problems: list[Problem]) -> str:
-    text = (
-        "# Scores\n\nInterquartile means over the finished runs, with 95% bootstrap intervals.\n"
-        "A group with failed runs looks better than it is.\n\n" + _table(_rows(groups))
-    )
+    notes = ["Interquartile means over the finished runs, with 95% bootstrap intervals."]
+    if any(len(group.runs) < 10 for group in groups):
+        notes.append("From fewer than ten runs, such intervals are too narrow.")
+    if any(group.failed for group in groups):
+        notes.append("A group with failed runs looks better than it is.")
+    text = "\n".join(["# Scores", "", *notes, "", _table(_rows(groups))])
     if problems:
         text += "\n# Runs that are not counted\n\n" + _table([Problem._fields, *problems])
     return text

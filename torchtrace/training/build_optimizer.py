@@ -35,8 +35,9 @@ def trace_optimizer(config: Config, module: nn.Module, lr: Tensor, **options: An
 
 def torch_optimizer(config: Config, module: nn.Module, lr: Tensor) -> torch.optim.Optimizer:
     classes = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__ if name[0].isupper()}
-    cls = classes.get(config.optimizer.name.lower())
-    if cls is None:
+    cls: Any = classes.get(config.optimizer.name.lower())
+    # The last two need a closure, and sparse gradients.
+    if cls in (None, torch.optim.Optimizer, torch.optim.LBFGS, torch.optim.SparseAdam):
         raise UsageError(f"optimizer: algo={config.algo} needs a torch optimizer, such as adam or rmsprop")
     # The foreach kernels refuse a step size that is a tensor.
     options = {"foreach": False} if "foreach" in inspect.signature(cls).parameters else {}

@@ -35,7 +35,9 @@ def load(folder: RunFolder) -> dict[str, Any]:
     """Read ``checkpoint.pt`` without running any code from it."""
     path = folder.checkpoint_file
     if not path.is_file():
-        raise UsageError(f"{folder.path} has no checkpoint.pt")
+        raise UsageError(
+            f"{folder.path} has no checkpoint.pt: give the folder of one run that has been saved"
+        )
     try:
         # torch.load does not verify the checksums that it wrote.
         with zipfile.ZipFile(path) as archive:

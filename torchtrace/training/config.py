@@ -63,13 +63,17 @@ class Net(Section):
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
     kind: Literal["auto", "mlp", "conv", "linear", "tiles"]
     target: str | None = Field(alias="_target_")
-    hidden: Annotated[list[Count], BeforeValidator(lambda v: [v] if isinstance(v, int) else v)]
+    hidden: Annotated[list[Count] | None, BeforeValidator(lambda v: [v] if isinstance(v, int) else v)]
     layer_norm: bool
     sparsity: Annotated[Real, Field(ge=0, lt=1)]
     tilings: Count
     tiles: Count
     low: list[Real] | None
     high: list[Real] | None
+
+    @property
+    def widths(self) -> list[int]:
+        return [64, 64] if self.hidden is None else self.hidden
 
 
 class Config(Section):
@@ -164,6 +168,9 @@ def parse(values: dict[str, Any]) -> Config:
         raise unknown_key(key, [known for known in flatten(values) if known != key])
     if problem["type"] == "missing":
         raise UsageError(f"{key}: is missing from the config")
+    if problem["type"] == "model_type" and key in Config.model_fields:
+        section: Any = Config.model_fields[key].annotation
+        raise UsageError(f"{key}: set its parts, as in {key}.{next(iter(section.model_fields))}=")
     cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     raise UsageError(f"{key}: {cause}, got {problem['input']!r}")
 

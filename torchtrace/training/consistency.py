@@ -8,6 +8,8 @@ _FORMS = {"q_sigma": ("control_variate", "sampled"), "lambda_return": ("offline"
 
 
 def check_consistency(config: Config) -> None:
+    for key in {"lr", "gamma", "lam", "trace", "streams"} & (config.optimizer.model_extra or {}).keys():
+        raise UsageError(f"optimizer.{key}: set {'num_envs' if key == 'streams' else key}= instead")
     forms = _FORMS.get(config.method)
     if forms and config.form not in forms:
         raise UsageError(f"form: algo={config.algo} takes {', '.join(forms)}; got {config.form!r}")

@@ -43,10 +43,12 @@ class TrainedPolicy:
     @torch.no_grad()
     def decide(self, timesteps: list[TimeStep]) -> NDArray[Any]:
         """An action for each time step, in the agents' terms: an index from 0, or on a scale of ±1."""
-        obs, mask = map_leaves(
-            lambda *rows: None if rows[0] is None else torch.as_tensor(np.array(rows)),
-            *[(now.obs, now.mask) for now in timesteps],
-        )
+
+        def batch(_: object, *rows: Any) -> Any:
+            return torch.as_tensor(np.array(rows))
+
+        obs = map_leaves(batch, self.task.observation, *[now.obs for now in timesteps])
+        mask = batch(None, *[now.mask for now in timesteps]) if self.task.masked else None
         if self._fixed is not None:
             noise = torch.empty(len(timesteps), self.task.actions).exponential_()
             return sample(self._fixed(noise, mask), noise).numpy()

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -59,7 +59,9 @@ class RunFolder:
 
     def load_config(self) -> Config:
         if not self.config_file.is_file():
-            raise UsageError(f"{self.path} is not the folder of a run: it has no config.yaml")
+            raise UsageError(
+                f"{self.path} is not the folder of a run: it has no config.yaml (to go on with a sweep, repeat its command)"
+            )
         try:
             return parse(yaml.safe_load(self.config_file.read_bytes()))
         except (yaml.YAMLError, UsageError) as error:
@@ -77,6 +79,10 @@ class RunFolder:
             return None
         except ValueError as error:
             raise UsageError(f"{self.summary_file} is damaged: {error}") from error
+
+    def save_error(self, error: Exception) -> None:
+        with suppress(OSError):  # the error may be that the disk is full
+            self.error_file.write_text(f"{str(error) or type(error).__name__}\n", encoding="utf-8")
 
     def save_summary(self, summary: dict[str, Any]) -> None:
         with replacing(self.summary_file) as file:

@@ -24,7 +24,11 @@ _TILES = ("net.tilings", "net.tiles", "net.low", "net.high")
 
 
 def uses_n(config: Config) -> bool:
-    return config.agent == "replay" or config.method == "n_step_return" or config.form == "truncated"
+    return (
+        config.agent == "replay"
+        or config.method == "n_step_return"
+        or (config.method, config.form) == ("lambda_return", "truncated")
+    )
 
 
 def uses_traces(config: Config) -> bool:

@@ -1,9 +1,8 @@
 """The training loop."""
 
 import logging
-import shlex
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +40,8 @@ class Run:
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
         self._actions: Any = None
+        if "learning_starts" in effective_options(config) and config.steps < config.learning_starts:
+            log.warning("Nothing will be learned: steps is below learning_starts=%d.", config.learning_starts)
 
     @cached_property
     def envs(self) -> SingleEnv | VectorEnvs:
@@ -52,7 +53,7 @@ class Run:
     def train(self, folder: RunFolder) -> dict[str, Any]:
         """Train to ``config.steps``, from the folder's checkpoint if it has one. Returns the summary."""
         with folder.locked(), closing(self.envs):
-            log_sizes = self._restore(folder) if folder.checkpoint_file.exists() else {}
+            log_sizes = self._restore(folder)
             for outdated in (folder.summary_file, folder.error_file):
                 outdated.unlink(missing_ok=True)
             folder.save_config(self.config)
@@ -60,8 +61,7 @@ class Run:
                 with closing(Logs(folder, log_sizes)) as logs:
                     score = self._loop(folder, logs)
             except Exception as error:
-                with suppress(OSError):
-                    folder.error_file.write_text(f"{error or type(error).__name__}\n", encoding="utf-8")
+                folder.save_error(error)
                 raise
             summary = {
                 "steps": self.envs.steps,
@@ -90,10 +90,9 @@ class Run:
                 if envs.steps >= score_at:
                     score = self.score.measure()
                     logs.scalars(envs.steps, {self.score.tag: score})
-                if envs.steps >= save_at or held.received:
+                if envs.steps >= min(save_at, score_at) or held.received:
                     self._save(folder, logs)
-                    resume = shlex.quote(f"resume={shlex.quote(str(folder.path))}")
-                    held.release(f"Stopped and saved at step {envs.steps:,}. Continue with {resume}")
+                    held.release(f"Stopped and saved at step {envs.steps:,}.")
         return self.score.measure() if score is None else score
 
     def _advance(self, until: int, stop: list[int], logs: Logs, progress: Progress) -> float:
@@ -110,7 +109,7 @@ class Run:
             # A NaN can surface as some other error first, such as an action that makes no sense.
             if isinstance(error, FloatingPointError) or not agent.looks_finite():
                 raise DivergedError(
-                    f"learning diverged after step {start:,}, by step {envs.steps:,}. Most likely "
+                    f"learning had diverged by step {envs.steps:,}. Most likely "
                     f"lr={self.config.lr:g} is too large, or a reward or observation was not finite."
                 ) from error
             raise
@@ -135,12 +134,19 @@ class Run:
 
     def _restore(self, folder: RunFolder) -> dict[str, int]:
         """Returns how long the log files were."""
-        state = checkpoint.load(folder)
+        if not folder.checkpoint_file.exists() and not folder.summary_file.exists():
+            if folder.episodes_file.exists():
+                log.info("%s stopped before its first checkpoint, so it starts again.", folder.path)
+            return {}
+        state, episodes = checkpoint.load(folder), folder.episodes_file
+        if not episodes.exists() or episodes.stat().st_size < state["log_sizes"][episodes.name]:
+            raise UsageError(f"{episodes} is missing, or shorter than it was at the checkpoint")
         refuse_changes(parse(state["config"]), self.config)
         steps = state["agent"]["steps"]
         if self.config.steps < min(steps, state["config"]["steps"]):
             raise UsageError(f"steps: the run has already made {steps:,}")
         environment = checkpoint.load_environment(folder, state)
+        log.info("Resuming %s at step %s of %s.", folder.path, f"{steps:,}", f"{self.config.steps:,}")
         self.agent.load_state_dict(state["agent"])
         self.envs.steps, self.seconds = steps, state["seconds"]
         if environment is None:

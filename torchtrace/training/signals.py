@@ -4,10 +4,7 @@ import signal
 import threading
 from typing import Any, Self
 
-# Slurm warns of pre-emption with SIGTERM, or with a user signal if the job asks for one.
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)
-]
+from torchtrace._signals import STOP_SIGNALS
 
 
 class Stopped(BaseException):
