@@ -54,7 +54,7 @@ class Tiles(nn.Module):
     def __init__(self, field: Field, tilings: int, tiles: int) -> None:
         super().__init__()
         low, high = (torch.tensor(bound, dtype=torch.float64).flatten() for bound in (field.low, field.high))
-        if not ((high - low > 0) & (high - low < 1e30)).all():
+        if not (field.is_bounded and (high > low).all()):
             raise ValueError("tile coding needs a finite range for every entry of the observation")
         # An offset grid needs one more tile to cover the same range.
         self._tiles, self._cells = tiles, (tiles + 1) ** len(low)

@@ -9,6 +9,11 @@ from torchtrace._nest import Nest, leaves
 from torchtrace.features import Flat
 from torchtrace.normalization import Preprocessor
 
+# A mean may pass the bound a little, so that the bound itself takes no infinite weight.
+_REACH = 1.1
+# Without a floor the deviation can collapse, and the gradient of log π grows without bound.
+_MIN_DEVIATION = 0.05
+
 
 class Model(nn.Module):
     """A network with its preprocessing: a batch of raw observations in, ``[B, outputs]`` out."""
@@ -32,6 +37,24 @@ class Encoder(nn.Module):
     def forward(self, obs: Nest) -> Tensor:
         features = [part(leaf) for part, leaf in zip(self.parts, leaves(obs), strict=True)]
         return features[0] if len(features) == 1 else torch.cat(features, -1)
+
+
+class GaussianHead(nn.Module):
+    """Turns a network's outputs into the means, and then the deviations, of continuous actions.
+
+    If ``bounded``, actions are on a scale of ±1. A policy that strayed far outside it would see all
+    its actions clipped alike, and learn nothing more, so it is kept inside.
+    """
+
+    def __init__(self, *, bounded: bool) -> None:
+        super().__init__()
+        self.bounded = bounded
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        mean, spread = outputs.chunk(2, -1)
+        if self.bounded:
+            return torch.cat([mean / (1 + mean.abs()) * _REACH, spread.sigmoid() + _MIN_DEVIATION], -1)
+        return torch.cat([mean, nn.functional.softplus(spread) + _MIN_DEVIATION], -1)
 
 
 def activation(shape: Sequence[int], layer_norm: bool) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """What the networks and agents need to know about a task, in terms that need no Gymnasium."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ class Field:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.low.dtype
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        return bool((np.abs([self.low, self.high]) < 1e30).all())
 
     @property
     def is_pixels(self) -> bool:
@@ -63,7 +68,7 @@ class Task:
         """Continuous actions, ``[..., actions]`` on a scale of ±1, in the environment's own bounds."""
         low, high = self.action.low, self.action.high
         actions = actions.reshape(actions.shape[:-1] + low.shape)
-        if np.isfinite(low).all() and np.isfinite(high).all():
+        if self.action.is_bounded:
             actions = low + (actions + 1) * (high - low) / 2
         return actions.clip(low, high).astype(low.dtype)
 

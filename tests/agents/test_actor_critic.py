@@ -7,7 +7,7 @@ from torchtrace.agents.actor_critic import Categorical, Gaussian
 
 
 def test_the_policies_match_torchs_distributions():
-    outputs, action = torch.randn(5, 4), torch.randn(5, 2)
+    outputs, action = torch.rand(5, 4) + 0.1, torch.randn(5, 2)
     ours = Gaussian(outputs)
     mean = ours.sample(torch.zeros(5, 2))
     theirs = torch.distributions.Normal(mean, ours.sample(torch.ones(5, 2)) - mean)

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from torchtrace._checks import Scalar
 from torchtrace._nest import Nest
@@ -17,9 +16,6 @@ from torchtrace.agents.prediction import state_value
 from torchtrace.optim import TraceOptimizer
 from torchtrace.policies import masked, sample, select_action
 from torchtrace.returns.recursion import Steps
-
-# Without a floor the deviation can collapse, and the gradient of log π grows without bound.
-_MIN_DEVIATION = 1e-3
 
 
 class Categorical:
@@ -41,11 +37,10 @@ class Categorical:
 
 
 class Gaussian:
-    """The actor's outputs are the means, and then the deviations before a softplus."""
+    """The actor's outputs are the means and then the deviations, as from ``networks.GaussianHead``."""
 
     def __init__(self, outputs: Tensor, mask: None = None) -> None:
-        self._mean, spread = outputs.chunk(2, -1)
-        self._deviation = softplus(spread) + _MIN_DEVIATION
+        self._mean, self._deviation = outputs.chunk(2, -1)
 
     def sample(self, noise: Tensor) -> Tensor:
         return self._mean + self._deviation * noise

@@ -35,10 +35,10 @@ def build_model(config: Config, task: Task, make_env: EnvFactory) -> Model:
     normalize = config.normalize.observations and config.net.kind != "tiles"
     # A continuous action takes a mean and a deviation for each entry.
     outputs = 1 if config.agent == "prediction" else task.actions * (1 if task.action.categorical else 2)
-    return Model(
-        Preprocessor(task.observation, normalize=normalize),
-        build_network(config.net, task, outputs, make_env),
-    )
+    network = build_network(config.net, task, outputs, make_env)
+    if not task.action.categorical:
+        network = nn.Sequential(network, networks.GaussianHead(bounded=task.action.is_bounded))
+    return Model(Preprocessor(task.observation, normalize=normalize), network)
 
 
 def fixed_policies(config: Config, task: Task, device: torch.device | str = "cpu") -> tuple[Fixed, Fixed]:
