@@ -7,7 +7,7 @@ from torchtrace.compile.tracing import trace
 
 
 def fingerprint(step):
-    return cache._fingerprint(trace(step))
+    return cache._fingerprint(trace(step), {})
 
 
 def test_the_cache_key_follows_code_and_layout_but_not_values():

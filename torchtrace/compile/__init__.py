@@ -34,10 +34,14 @@ class CompiledStep:
     Args:
         step: takes and returns tensors, or dicts and tuples of them.
         mode: False runs eagerly. "auto" logs the reason and runs eagerly where True would raise.
+        recompute: work intermediate values out again rather than store them, which is quicker when
+            they would not fit in the CPU's caches.
     """
 
-    def __init__(self, step: Callable[..., Any], mode: CompileMode = True) -> None:
-        self._step, self._mode = step, mode
+    def __init__(
+        self, step: Callable[..., Any], mode: CompileMode = True, *, recompute: bool = False
+    ) -> None:
+        self._step, self._mode, self._recompute = step, mode, recompute
         self._variants: dict[Any, Callable[[list[Any]], Any]] = {}
         self.seconds = 0.0
         """The time spent tracing, compiling and loading."""
@@ -78,7 +82,7 @@ class CompiledStep:
         stand_ins = map_leaves(lambda v: v.detach() if isinstance(v, Tensor) else v, args)
         with torch.enable_grad():
             graph = trace(lambda: self._step(*stand_ins))
-        run, inputs, result = load_or_build(graph), graph.inputs, graph.result
+        run, inputs, result = load_or_build(graph, recompute=self._recompute), graph.inputs, graph.result
         sources = {id(value): index for index, value in enumerate(leaves(stand_ins))}
         slots = [(slot, sources[id(tensor)]) for slot, tensor in enumerate(inputs) if id(tensor) in sources]
 

@@ -8,6 +8,7 @@ import shutil
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -17,13 +18,18 @@ from torchtrace.compile.tracing import Graph, blank_like
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     # Many tiny kernels make up a step, so the code between them matters.
     "aot_inductor.compile_wrapper_opt_level": "O2",
     "aot_inductor.allow_stack_allocation": True,
     "aot_inductor.enable_line_tables": False,
     # It would undo the rewrites.
     "pattern_matcher": False,
+}
+_RECOMPUTE = {
+    "realize_reads_threshold": 30,
+    "realize_opcount_threshold": 200,
+    "realize_acc_reads_threshold": 30,
 }
 
 
@@ -32,9 +38,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TORCHTRACE_CACHE") or default)
 
 
-def load_or_build(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
+def load_or_build(graph: Graph, *, recompute: bool) -> Callable[[list[Tensor]], list[Tensor]]:
     """Return the compiled graph. Processes that ask for the same one at once share one build."""
-    package = cache_folder() / f"{_fingerprint(graph)}.pt2"
+    options = _OPTIONS | _RECOMPUTE if recompute else _OPTIONS
+    package = cache_folder() / f"{_fingerprint(graph, options)}.pt2"
     if not package.exists():
         compiler = os.environ.get("CXX") or {"Darwin": "clang++", "Windows": "cl"}.get(
             platform.system(), "g++"
@@ -44,19 +51,19 @@ def load_or_build(graph: Graph) -> Callable[[list[Tensor]], list[Tensor]]:
         package.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(package.with_suffix(".lock")):
             if not package.exists():
-                _build(graph, package)
+                _build(graph, options, package)
     device = next((t.device.index for t in graph.inputs if not t.is_cpu), -1)
     # aoti_load_package would import all of Inductor, and add argument handling to every call.
     return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device).run
 
 
-def _fingerprint(graph: Graph) -> str:
+def _fingerprint(graph: Graph, options: dict[str, Any]) -> str:
     """A digest of all that the machine code depends on. The graph stands for every line of Python."""
     gpus = {t.device for t in graph.inputs if t.is_cuda}
     facts = (
         graph.module.code,
         [(t.shape, t.stride(), t.dtype, t.device) for t in graph.inputs],
-        _OPTIONS,
+        options,
         (torch.__version__, torch.version.git_version, torch.get_num_threads()),
         (torch.get_default_dtype(), torch.get_float32_matmul_precision()),
         torch.are_deterministic_algorithms_enabled(),
@@ -72,7 +79,7 @@ def _affects_code(variable: str) -> bool:
     return is_setting and variable != "TORCHINDUCTOR_CACHE_DIR"
 
 
-def _build(graph: Graph, package: Path) -> None:
+def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
     log.info("Compiling a step. Later runs load it from %s.", package.parent)
@@ -81,5 +88,5 @@ def _build(graph: Graph, package: Path) -> None:
     partial = package.with_suffix(".partial.pt2")
     with torch.no_grad(), torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
         program = torch.export.export(graph.module, tuple(examples))
-        aoti_compile_and_package(program, package_path=str(partial), inductor_configs=dict(_OPTIONS))
+        aoti_compile_and_package(program, package_path=str(partial), inductor_configs=dict(options))
     partial.replace(package)

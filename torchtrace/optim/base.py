@@ -12,9 +12,9 @@ from torch.optim.optimizer import ParamsT
 from torch.utils._python_dispatch import _disable_current_modes
 
 from torchtrace._checks import Scalar, as_count, check_positive, check_range
+from torchtrace.compile import CompileMode
 from torchtrace.optim import distributed, saving
-from torchtrace.optim.device import DeviceEngine
-from torchtrace.optim.host import HostEngine
+from torchtrace.optim.engines import Engines
 from torchtrace.optim.layout import Layout
 from torchtrace.optim.maths import Value
 from torchtrace.optim.pending import PendingLoss
@@ -45,6 +45,8 @@ class TraceOptimizer(torch.optim.Optimizer):
             of a step become ``[streams]``, and the update is the mean of the streams' updates.
         distributed: under ``torch.distributed``, start from rank 0's weights and average the ranks'
             updates, each from its own traces. Do not wrap the model in ``DistributedDataParallel``.
+        compile: whether to fuse the update of one stream on the CPU into machine code, which takes
+            some seconds the first time. "auto" does so for large models, once they have run a while.
     """
 
     trace_kinds: ClassVar[tuple[str, ...]] = ("accumulating",)
@@ -64,8 +66,9 @@ class TraceOptimizer(torch.optim.Optimizer):
         *,
         streams: int | None = None,
         distributed: bool = True,
+        compile: CompileMode = "auto",
     ) -> None:
-        self.distributed = distributed
+        self.distributed, self.compile = distributed, compile
         self.streams = None if streams is None else as_count("streams", streams)
         super().__init__(params, {name: _plain(value) for name, value in defaults.items()})
 
@@ -96,10 +99,10 @@ class TraceOptimizer(torch.optim.Optimizer):
         """
         if not isinstance(value, Tensor) or (torch.is_grad_enabled() and not value.requires_grad):
             raise ValueError("value has no gradient: td_loss takes the prediction first, then its target")
-        layout, engine = self._prepare()
-        number = engine.numbers("value", value)
-        signal = engine.read(
-            engine.numbers("target", target) - number, number, next_value, carry, done, active
+        layout, engines = self._prepare()
+        number = engines.reader.numbers("value", value)
+        signal = engines.reader.read(
+            engines.reader.numbers("target", target) - number, number, next_value, carry, done, active
         )
         return PendingLoss(signal, value, layout.params, self.streams, self._hold).loss()
 
@@ -130,7 +133,7 @@ class TraceOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        layout, engine = self._prepare()
+        layout, engines = self._prepare()
         scale, overflow = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         if self._pending is not None:
             described = any(given is not None for given in (td_error, value, next_value, grads))
@@ -149,19 +152,18 @@ class TraceOptimizer(torch.optim.Optimizer):
                 "grads= from per_stream_grads(model, fn, *inputs), or use td_loss."
             )
         else:
-            signal = engine.read(td_error, value, next_value, carry, done, active)
+            signal = engines.reader.read(td_error, value, next_value, carry, done, active)
         if grads is not None:
             self._check_grads(layout, grads)
-        with torch.set_grad_enabled(False):
-            engine.update(
-                self.rule, self.param_groups, signal, grads, scale, overflow is not None and overflow > 0
-            )
+        engines.update(signal, grads, scale, overflow is not None and overflow > 0)
         return loss
 
     def reset_traces(self, mask: Any = None) -> None:
         """Clear the traces now: all of them, or those of the streams where ``mask`` is true."""
-        layout, engine = self._prepare()
-        clear = torch.as_tensor(engine.flags("mask", True if mask is None else mask), device=layout.device)
+        layout, engines = self._prepare()
+        clear = torch.as_tensor(
+            engines.reader.flags("mask", True if mask is None else mask), device=layout.device
+        )
         for block in layout.packed:
             trace = block.state["trace"]
             trace.masked_fill_(clear.view(*clear.shape, *[1] * (trace.ndim - clear.ndim)), 0)
@@ -173,8 +175,7 @@ class TraceOptimizer(torch.optim.Optimizer):
 
     def check_finite(self) -> None:
         """Raise ``FloatingPointError`` if a compiled or CUDA step has masked out a non-finite update."""
-        self._prepare()
-        self._device.check_finite()
+        self._prepare()[1].device.check_finite()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         options = {**self.defaults, **{name: _plain(value) for name, value in param_group.items()}}
@@ -200,7 +201,12 @@ class TraceOptimizer(torch.optim.Optimizer):
         self._prepare()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "streams": self.streams, "distributed": self.distributed}
+        return {
+            **super().__getstate__(),
+            "streams": self.streams,
+            "distributed": self.distributed,
+            "compile": self.compile,
+        }
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -226,25 +232,22 @@ class TraceOptimizer(torch.optim.Optimizer):
                     f"{list(param.shape)} with streams={self.streams}"
                 )
 
-    def _prepare(self) -> tuple[Layout, DeviceEngine | HostEngine]:
+    def _prepare(self) -> tuple[Layout, Engines]:
         if self._layout is None or not self._layout.is_current(self):
             dutch = self.param_groups[0]["trace"] == "dutch"
             scalars = (*self.scalar_state, "old_value") if dutch else self.scalar_state
             # The state must be real even if the first step is traced, or follows a validation pass.
             with _disable_current_modes(), torch.inference_mode(False), torch.no_grad():
-                layout = self._layout = Layout(self, self._shape, self.weight_state, scalars)
-                self._device = DeviceEngine(layout, self._shape, dutch=dutch, shared=self.distributed)
-                self._host = (
-                    HostEngine(layout, dutch=dutch) if HostEngine.suits(layout, self._shape) else None
-                )
-        needs_tensors = torch.compiler.is_compiling() or (self.distributed and distributed.has_peers())
-        return self._layout, self._device if needs_tensors or self._host is None else self._host
+                self._layout = Layout(self, self._shape, self.weight_state, scalars)
+                parts = (self._layout, self.rule, self.param_groups, self._shape)
+                self._engines = Engines(*parts, shared=self.distributed, compile=self.compile)
+        return self._layout, self._engines
 
     def _hold(self, pending: PendingLoss) -> None:
         """Called as a td_loss starts its backward pass."""
         dropped, self._pending = self._pending, None
         if dropped is not None:
-            layout, engine = self._prepare()
+            layout, engines = self._prepare()
             if any(p.grad is not None and p.grad.any() for p in layout.params):
                 self._pending = dropped
                 raise RuntimeError(
@@ -253,8 +256,7 @@ class TraceOptimizer(torch.optim.Optimizer):
                 )
             if dropped is not pending:
                 # The caller chose not to learn from that step, but the step still happened.
-                with torch.no_grad():
-                    engine.update(self.rule, self.param_groups, dropped.signal, {}, None, True)
+                engines.update(dropped.signal, {}, None, True)
         self._pending = pending
 
 

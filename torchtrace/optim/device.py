@@ -12,17 +12,16 @@ from torchtrace.optim.layout import Layout
 from torchtrace.optim.maths import join, split
 from torchtrace.optim.packing import Block
 from torchtrace.optim.rule import NonFiniteError, Rule, advance, group_options, select
-from torchtrace.optim.signal import Flag, Signal, SignalReader
+from torchtrace.optim.signal import Flag, Signal
 
 _STEPS_BETWEEN_CHECKS = 1000
 
 
-class DeviceEngine(SignalReader):
+class DeviceEngine:
     """Reads a value only on the CPU. Elsewhere it masks a non-finite step, and flags it for a later check."""
 
-    def __init__(self, layout: Layout, streams: tuple[int, ...], *, dutch: bool, shared: bool) -> None:
-        super().__init__(layout, streams, dutch=dutch)
-        self._layout, self._shared = layout, shared
+    def __init__(self, layout: Layout, streams: tuple[int, ...], *, shared: bool) -> None:
+        self._layout, self._streams, self._shared = layout, streams, shared
         self._replicas_checked, self._unchecked_steps = False, 0
 
     def check_finite(self) -> None:
@@ -43,6 +42,9 @@ class DeviceEngine(SignalReader):
         layout, compiling = self._layout, torch.compiler.is_compiling()
         blocks = layout.separate if compiling else layout.packed
         flat = [b.gather([p.grad if grads is None else grads.get(p) for p in b.params]) for b in blocks]
+        if not isinstance(signal.td_error, Tensor):
+            td_error, value, next_value = torch.tensor(signal[:3], dtype=layout.dtype)
+            signal = signal._replace(td_error=td_error, value=value, next_value=next_value)
         if scale is not None:
             flat = [grad / scale for grad in flat]
         faulty = ~_finite_streams(signal, flat, skip) & signal.active
@@ -60,6 +62,7 @@ class DeviceEngine(SignalReader):
             raise NonFiniteError
 
         updates = self._advance(rule, groups, blocks, flat, signal, learn, skip)
+        layout.step.add_(learn.any() if isinstance(learn, Tensor) else int(learn))
         for block, update in zip(
             blocks, distributed.mean_over_ranks(updates) if shared else updates, strict=True
         ):
@@ -105,7 +108,6 @@ class DeviceEngine(SignalReader):
                 torch.hardshrink(new, tiny, out=held)
         for name, held in layout.scalars.items():
             held.copy_(state[name][0])
-        layout.step.add_(1)
         return updates
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchtrace.optim.layout import Layout
 from torchtrace.optim.maths import inner, join, split
 from torchtrace.optim.rule import NonFiniteError, Rule, advance, group_options
-from torchtrace.optim.signal import Signal, SignalReader
+from torchtrace.optim.signal import Signal
 
 # Beyond this many weights, torch's threads and fused operations win.
 _MOST_WEIGHTS = 1 << 18
@@ -19,19 +19,15 @@ _MOST_WEIGHTS = 1 << 18
 _STEPS_BETWEEN_FLUSHES = 32
 
 
-class HostEngine(SignalReader):
-    """For one stream on the CPU. Numbers and flags are Python's own."""
+class HostEngine:
+    """For one stream on the CPU."""
 
     @staticmethod
-    def suits(layout: Layout, streams: tuple[int, ...]) -> bool:
-        return (
-            not streams
-            and layout.device.type == "cpu"
-            and sum(map(torch.numel, layout.params)) <= _MOST_WEIGHTS
-        )
+    def suits(layout: Layout) -> bool:
+        return sum(map(torch.numel, layout.params)) <= _MOST_WEIGHTS
 
-    def __init__(self, layout: Layout, *, dutch: bool) -> None:
-        super().__init__(layout, (), dutch=dutch)
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
         self._blocks, self._step = layout.packed, layout.step.numpy()
         self._vectors = {name: [_flat(b.state[name]) for b in self._blocks] for name in self._blocks[0].state}
         self._joined = {name: join(parts) for name, parts in self._vectors.items()}
@@ -39,20 +35,13 @@ class HostEngine(SignalReader):
         # One buffer carries the gradient in, and then the update out.
         buffers = [torch.zeros_like(block.state["trace"]) for block in self._blocks]
         self._buffers = [_flat(buffer) for buffer in buffers]
-        self._params = [param for block in self._blocks for param in block.params]
-        self._views = [
-            view for b, buffer in zip(self._blocks, buffers, strict=True) for view in b.scatter(buffer)
-        ]
+        views = {
+            param: view
+            for block, buffer in zip(self._blocks, buffers, strict=True)
+            for param, view in zip(block.params, block.scatter(buffer), strict=True)
+        }
+        self._views = [views[param] for param in layout.params]
         self._finfo = np.finfo(self._buffers[0].dtype)
-
-    def numbers(self, name: str, given: Any, dtype: torch.dtype | None = None) -> Any:
-        if type(given) is float:
-            return given
-        is_one = isinstance(given, np.generic) or (isinstance(given, Tensor) and given.numel() == 1)
-        return float((given if is_one else super().numbers(name, given, dtype)).item())
-
-    def flags(self, name: str, given: Any) -> bool:
-        return given if type(given) is bool else bool(self.numbers(name, given))
 
     def update(
         self,
@@ -66,13 +55,7 @@ class HostEngine(SignalReader):
         if not signal.active:
             return
         skip = bool(skip)
-        given: list[Any] = [p.grad if grads is None else grads.get(p) for p in self._params]
-        for index, gradient in enumerate(given):
-            if gradient is None or skip:
-                given[index] = torch.zeros_like(self._params[index])
-            elif gradient.is_sparse:
-                given[index] = gradient.to_dense()
-        torch._foreach_copy_(self._views, given)
+        torch._foreach_copy_(self._views, self._layout.dense_grads({} if skip else grads))
         grad = join(self._buffers) if scale is None else join(self._buffers) / float(scale)
         probe = (
             inner(grad, grad)
@@ -98,7 +81,7 @@ class HostEngine(SignalReader):
             cell[()] = state[name]
         for buffer, part in zip(self._buffers, split(update), strict=True):
             buffer[:] = part
-        torch._foreach_add_(self._params, self._views)
+        torch._foreach_add_(self._layout.params, self._views)
 
 
 def _flat(tensor: Tensor) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Keeps an optimizer's ``state`` and its packed buffers as two views of the same memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import torch
@@ -73,8 +73,22 @@ class Layout:
             and all(state[key].get(name) is tensor for key, name, tensor in self._held)
         )
 
+    def dense_grads(self, grads: Mapping[Tensor, Tensor] | None) -> list[Tensor]:
+        """A gradient for each of ``params``, from ``grads`` or else ``.grad``. A missing one is zero."""
+        found: list[Any] = (
+            [p.grad for p in self.params] if grads is None else list(map(grads.get, self.params))
+        )
+        for index, grad in enumerate(found):
+            if grad is None:
+                found[index] = torch.zeros_like(self.params[index])
+            elif grad.is_sparse:
+                found[index] = grad.to_dense()
+        return found
+
     def _describe(self) -> list[Any]:
-        return [(id(p), p.requires_grad, p.dtype, p.device) for g in self._groups for p in g["params"]]
+        return [
+            (id(p), p.requires_grad, p.dtype, p.device, p.stride()) for g in self._groups for p in g["params"]
+        ]
 
     def _zeros(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.device)

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,3 +74,16 @@ class SignalReader:
             return bool(given)  # NumPy's flags, which need no trip to the device
         tensor = self.numbers(name, given, torch.bool)
         return bool(tensor) if not self._streams and is_readable(tensor) else tensor
+
+
+class PlainReader(SignalReader):
+    """For one stream on the CPU, where Python's own numbers and flags are far cheaper than tensors."""
+
+    def numbers(self, name: str, given: Any, dtype: torch.dtype | None = None) -> Value:
+        if type(given) is float:
+            return given
+        is_one = isinstance(given, np.generic) or (isinstance(given, Tensor) and given.numel() == 1)
+        return float((given if is_one else super().numbers(name, given, dtype)).item())
+
+    def flags(self, name: str, given: Any) -> bool:
+        return given if type(given) is bool else bool(self.numbers(name, given))
