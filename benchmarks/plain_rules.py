@@ -75,5 +75,6 @@ class Plain(torch.optim.Optimizer):
 
     def _with_grad(self, tensors: list[Tensor]) -> float:
         return sum(
-            torch.dot(p.grad.view(-1), t.view(-1)).item() for p, t in zip(self.params, tensors, strict=True)
+            torch.dot(p.grad.reshape(-1), t.view(-1)).item()
+            for p, t in zip(self.params, tensors, strict=True)
         )

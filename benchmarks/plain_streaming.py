@@ -7,68 +7,57 @@ import gymnasium as gym
 import torch
 from torch import Tensor, nn
 
-GAMMA, LAM = 0.99, 0.8
+from benchmarks.plain_rules import Plain
+
+GAMMA = 0.99
 
 
-class NormalizedDutch:
-    """The normalized rule with a Dutch trace, one tensor at a time and in place."""
-
-    def __init__(self, params: list[Tensor], lr: float = 0.2) -> None:
-        self.params, self.lr = params, lr
-        self.traces = [torch.zeros_like(p) for p in params]
-        self.squares = [torch.zeros_like(p) for p in params]
-        self.steps, self.old_value = 0, 0.0
-
-    @torch.no_grad()
-    def step(self, td_error: float, value: float, next_value: float, done: bool) -> None:
-        self.steps += 1
-        correction, decay = 1 - 0.999**self.steps, GAMMA * LAM
-        directions, sensitivity, overlap = [], 0.0, 0.0
-        for param, trace, square in zip(self.params, self.traces, self.squares, strict=True):
-            grad = param.grad
-            square.mul_(0.999).addcmul_(grad, grad, value=0.001)
-            directions.append(grad / (square / correction).sqrt_().add_(1e-8))
-            sensitivity += torch.dot(grad.view(-1), directions[-1].view(-1)).item()
-            overlap += torch.dot(grad.view(-1), trace.view(-1)).item()
-        rate, drift = self.lr / sensitivity, value - self.old_value
-        for param, trace, direction in zip(self.params, self.traces, directions, strict=True):
-            trace.mul_(decay).add_(direction, alpha=(1 - decay * overlap) * rate)
-            param.add_(trace, alpha=td_error + drift).add_(direction, alpha=-drift * rate)
-            if done:
-                trace.zero_()
-        self.old_value = next_value
+def normed(*shape: int) -> list[nn.Module]:
+    return [nn.LayerNorm(shape, elementwise_affine=False), nn.LeakyReLU()]
 
 
-def sarsa_lambda(steps: int, width: int) -> float:
-    """Steps per second of Sarsa(λ) on CartPole, with normalised observations and rewards."""
-    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), GAMMA)
-    layers = []
-    for inputs in (4, width):
-        layers += [nn.Linear(inputs, width), nn.LayerNorm(width, elementwise_affine=False), nn.LeakyReLU()]
-    network = nn.Sequential(*layers, nn.Linear(width, 2))
-    optimizer = NormalizedDutch(list(network.parameters()))
+def make(task: str, width: int) -> tuple[gym.Env, nn.Module]:
+    if task == "CartPole-v1":
+        env = gym.make(task)
+        body = [nn.Linear(4, width), *normed(width), nn.Linear(width, width)]
+    else:
+        from minatar.gym import BaseEnv
+
+        env = gym.wrappers.DtypeObservation(BaseEnv("breakout", use_minimal_action_set=True), "float32")
+        env = gym.wrappers.TransformObservation(
+            env, lambda image: image.transpose(2, 0, 1), gym.spaces.Box(0, 1, (4, 10, 10))
+        )
+        body = [nn.Conv2d(4, 16, 3), *normed(16, 8, 8), nn.Flatten(0), nn.Linear(1024, width)]
+    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(env), GAMMA)
+    return env, nn.Sequential(*body, *normed(width), nn.Linear(width, env.action_space.n))
+
+
+def steps_per_second(steps: int, task: str, width: int, rule: str, *, watkins: bool) -> float:
+    """Sarsa(λ) or Q(λ), with two forward passes and one backward pass a step."""
+    env, network = make(task, width)
+    optimizer = Plain(network.parameters(), rule)
 
     @torch.no_grad()
-    def act(obs: Tensor, step: int) -> tuple[int, float]:
+    def act(obs: Tensor, step: int) -> tuple[int, float, float]:
         q = network(obs).tolist()
         explore = random.random() < max(0.01, 1 - step / (0.2 * steps))
-        action = random.randrange(2) if explore else q.index(max(q))
-        return action, q[action]
+        action = random.randrange(len(q)) if explore else q.index(max(q))
+        return action, q[action], max(q)
 
     started = time.perf_counter()
     obs = torch.from_numpy(env.reset(seed=0)[0])
-    action, _ = act(obs, 0)
+    action = act(obs, 0)[0]
     for step in range(steps):
         raw, reward, terminated, truncated, _ = env.step(action)
-        next_obs = torch.from_numpy(raw)
-        next_action, next_value = act(next_obs, step)
+        next_obs, done = torch.from_numpy(raw), terminated or truncated
+        next_action, next_value, best = act(next_obs, step)
         value = network(obs)[action]
-        network.zero_grad()
+        optimizer.zero_grad()
         value.backward()
-        td_error = float(reward) + GAMMA * next_value * (not terminated) - value.item()
-        optimizer.step(td_error, value.item(), next_value, terminated or truncated)
+        td_error = float(reward) + GAMMA * (best if watkins else next_value) * (not terminated) - value.item()
+        optimizer.step(td_error, value.item(), next_value, done or (watkins and next_value < best))
         obs, action = next_obs, next_action
-        if terminated or truncated:
+        if done:
             obs = torch.from_numpy(env.reset()[0])
-            action, _ = act(obs, step)
+            action = act(obs, step)[0]
     return steps / (time.perf_counter() - started)

@@ -35,7 +35,10 @@ class Setup:
 
 
 class Agent:
-    """Give ``step`` each time step, final ones included, and apply the actions that it returns."""
+    """Give ``step`` each time step, final ones included, and apply the actions that it returns.
+
+    The next call may overwrite that array.
+    """
 
     def __init__(self, setup: Setup, *metrics: str) -> None:
         self.setup, self.model = setup, setup.model.eval()

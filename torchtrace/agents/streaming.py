@@ -26,12 +26,14 @@ class StreamingAgent(Agent):
         self._action = torch.zeros_like(self.now.first, dtype=torch.int64)
         self._carry, self._length = torch.zeros_like(self.now.reward), torch.zeros_like(self.now.reward)
         self.keep(optimizer=optimizer, last=(self._input, self._action, self._carry, self._length))
+        self._shared_action = self._action.numpy() if self._action.is_cpu else None
         self._step = self.compile(self._learn_and_act)
 
     def _respond(self) -> NDArray[Any]:
-        return self._step().cpu().numpy()
+        self._step()
+        return self._action.cpu().numpy() if self._shared_action is None else self._shared_action
 
-    def _learn_and_act(self) -> Tensor:
+    def _learn_and_act(self) -> None:
         now, network, options = self.now, self.model.network, self.optimizer.param_groups[0]
         next_input = self._perceive()
         with torch.no_grad():
@@ -73,7 +75,6 @@ class StreamingAgent(Agent):
         overwrite(
             (self._input, self._action, self._carry, self._length), (next_input, next_action, carry, length)
         )
-        return next_action
 
 
 def _action_value(network: nn.Module, inputs: Nest, action: Tensor) -> Tensor:

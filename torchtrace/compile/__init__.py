@@ -56,7 +56,9 @@ class CompiledStep:
     def __call__(self, *args: Any) -> Any:
         if self._mode is False:
             return self._step(*args)
-        values = leaves(args) if args else []
+        if not args and () in self._variants:
+            return self._variants[()]([])
+        values = leaves(args)
         # Machine code trusts its inputs, so each layout of the arguments gets its own.
         key = tuple(
             [(v.shape, v.stride(), v.dtype, v.device) if isinstance(v, Tensor) else v for v in values]

@@ -11,16 +11,17 @@ aten = torch.ops.aten
 
 # Up to this many multiply-adds, a call to BLAS costs more than the arithmetic.
 _LARGEST_FUSED = 1 << 12
+_LARGEST_FUSED_VECTOR = 1 << 15
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
     (rows, shared), columns = left.shape[-2:], right.shape[-1]
-    work = left.numel() * columns
+    work = rows * shared * columns
     if not left.is_cpu:
         return NotImplemented
     if shared == 1:
         return left * right
-    if rows <= 2 or work <= _LARGEST_FUSED:
+    if work <= (_LARGEST_FUSED_VECTOR if rows <= 2 else _LARGEST_FUSED):
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
     return NotImplemented
 

@@ -81,6 +81,7 @@ def _number(name: str, value: Any) -> float:
     array = as_array(value)
     if array.size != 1:
         raise ValueError(
-            f"{name} must be one number, got shape {list(array.shape)}; check the order of the arguments, or for a batch set num_envs"
+            f"{name} must be one number, got shape {list(array.shape)}; "
+            "check the order of the arguments, or for a batch set num_envs"
         )
     return array.item()

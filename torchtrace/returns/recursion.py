@@ -1,5 +1,8 @@
 """The one recursion behind every multi-step target."""
 
+import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchtrace._checks import Scalar, as_horizon, check_range
+from torchtrace._checks import Scalar, as_horizon, check_range, is_readable
 
 
 class Backup(NamedTuple):
@@ -94,21 +97,33 @@ def scan(offset: Tensor, factor: Scalar, last: Tensor, *, stop: Tensor, n: int |
     offset = torch.where(stop, last, offset)
     if not isinstance(factor, Tensor):
         factor = last.new_full((), factor)
-    factor = torch.where(stop, 0, factor)
+    factor = torch.where(stop, 0, factor).to(offset.dtype)
 
-    result, span = last, 1
+    if is_readable(last):
+        result = _compose(offset, factor, last, remaining, operator.mul)
+        if math.isfinite(result.sum()):
+            return result
+    return _compose(offset, factor, last, remaining, _cutting_product)
+
+
+def _compose(
+    offset: Tensor, factor: Tensor, result: Tensor, remaining: int, times: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """Apply ``remaining`` successive maps to ``result``. What rolls round the end meets a factor of 0."""
+    span = 1
     while True:
-        # A zero factor cuts off whatever follows, even an infinity or a NaN.
-        cut = factor == 0
         if remaining & 1:
-            result = offset + _ahead(result, span, factor, cut)
+            result = times(factor, result.roll(-span, -1)).add_(offset)
         remaining >>= 1
         if not remaining:
             return result
-        offset, factor = offset + _ahead(offset, span, factor, cut), _ahead(factor, span, factor, cut)
+        offset, factor = (
+            times(factor, offset.roll(-span, -1)).add_(offset),
+            times(factor, factor.roll(-span, -1)),
+        )
         span *= 2
 
 
-def _ahead(values: Tensor, span: int, factor: Tensor, cut: Tensor) -> Tensor:
-    """factor_t · values_{t+span}. What wraps around the end is always cut."""
-    return (factor * values.roll(-span, -1)).masked_fill_(cut, 0)
+def _cutting_product(factor: Tensor, later: Tensor) -> Tensor:
+    """A slower product, in which a factor of 0 cuts off even an infinity or a NaN."""
+    return (factor * later).masked_fill_(factor == 0, 0)

@@ -60,7 +60,8 @@ class RunFolder:
     def load_config(self) -> Config:
         if not self.config_file.is_file():
             raise UsageError(
-                f"{self.path} is not the folder of a run: it has no config.yaml (to go on with a sweep, repeat its command)"
+                f"{self.path} is not the folder of a run: it has no config.yaml "
+                "(to go on with a sweep, repeat its command)"
             )
         try:
             return parse(yaml.safe_load(self.config_file.read_bytes()))
