@@ -94,7 +94,8 @@ class Lottery(gym.Env):
         assert action in self.action_space
         assert self.mask[action - 5]
         obs, info = self.reset()
-        return obs, float(action), self.np_random.random() < 0.1, False, info
+        terminated = self.np_random.random() < 0.1
+        return obs, float(action), terminated, False, {"action_mask": info["action_mask"] * (not terminated)}
 
 
 gym.register("Lottery-v0", Lottery, max_episode_steps=8)

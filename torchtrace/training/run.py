@@ -25,6 +25,8 @@ from torchtrace.training.signals import HeldSignals
 
 log = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_REDRAWS = 0.25
+
 
 class Run:
     """Building a run checks the config against the task, and writes nothing."""
@@ -75,6 +77,7 @@ class Run:
 
     def _loop(self, folder: RunFolder, logs: Logs) -> float:
         config, envs, score = self.config, self.envs, None
+        logged = (envs.steps, self.seconds)
         periods = (config.log_every, -(-config.steps // config.evaluation.times), config.checkpoint_every)
         logs.hyperparameters(effective_options(config), self.score.tag)
         with (
@@ -84,8 +87,11 @@ class Run:
         ):
             while envs.steps < config.steps:
                 log_at, score_at, save_at = (min((envs.steps // p + 1) * p, config.steps) for p in periods)
-                speed = self._advance(min(log_at, score_at, save_at), held.received, logs, progress)
+                show_at = envs.steps + 1 + int(envs.steps / (self.seconds or 1) * _SECONDS_BETWEEN_REDRAWS)
+                self._advance(min(log_at, score_at, save_at, show_at), held.received, logs, progress)
                 if envs.steps >= log_at:
+                    speed = (envs.steps - logged[0]) / (self.seconds - logged[1])
+                    logged = (envs.steps, self.seconds)
                     logs.scalars(envs.steps, {**self.agent.metrics(), "charts/SPS": speed})
                 if envs.steps >= score_at:
                     score = self.score.measure()
@@ -95,13 +101,13 @@ class Run:
                     held.release(f"Stopped and saved at step {envs.steps:,}.")
         return self.score.measure() if score is None else score
 
-    def _advance(self, until: int, stop: list[int], logs: Logs, progress: Progress) -> float:
-        """Step to ``until``, or until something arrives in ``stop``. Returns the steps per second."""
+    def _advance(self, until: int, stop: list[int], logs: Logs, progress: Progress) -> None:
+        """Step to ``until``, or until something arrives in ``stop``."""
         agent, envs, actions = self.agent, self.envs, self._actions
-        start, started = envs.steps, time.perf_counter() - agent.compile_seconds
+        started = time.perf_counter() - agent.compile_seconds
         try:
             if actions is None:
-                actions = agent.step(envs.reset(self.config.seed + (start << 32)))
+                actions = agent.step(envs.reset(self.config.seed + (envs.steps << 32)))
             while envs.steps < until and not stop:
                 actions = agent.step(envs.step(actions))
             agent.check_finite()
@@ -117,9 +123,7 @@ class Run:
         logs.episodes(envs.episodes)
         progress.update(envs.steps, envs.episodes)
         envs.episodes.clear()
-        elapsed = time.perf_counter() - agent.compile_seconds - started
-        self.seconds += elapsed
-        return (envs.steps - start) / elapsed
+        self.seconds += time.perf_counter() - agent.compile_seconds - started
 
     def _save(self, folder: RunFolder, logs: Logs) -> None:
         state = {
