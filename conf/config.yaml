@@ -41,7 +41,7 @@ importance_sampling: false
 online: false
 max_episode_length: 10_000
 
-epsilon: {start: 1.0, end: 0.15, fraction: 0.2}
+epsilon: {start: 1.0, end: 0.2, fraction: 0.2}
 target_policy: behaviour
 target_epsilon: 0.05
 temperature: 1.0
