@@ -60,17 +60,18 @@ def cpprb_buffer(size: int, prioritized: bool) -> tuple[Callable[[], object], Ca
 
 
 def buffers() -> None:
-    table(["`add` + `sample(64)`, n = 4, µs", "Ours", "cpprb", "Stable-Baselines3"])
+    table(["`add` + `sample(64)`, n = 4, µs", "Ours, 1e4 steps", "Ours, 1e6 steps", "cpprb, 1e4", "SB3, 1e4"])
     for prioritized in (False, True):
-        for size in (10_000, 1_000_000):
-            pairs = [our_buffer(size, prioritized), cpprb_buffer(size, prioritized), sb3_buffer(size)]
-            pairs = pairs[: 3 - prioritized]
-            for add, _ in pairs:
-                for _ in range(size):
-                    add()
-            times = microseconds(*[lambda add=add, sample=sample: (add(), sample()) for add, sample in pairs])
-            name = f"{'prioritised' if prioritized else 'uniform'}, {size:,} steps"
-            row([name, *(f"{each:.0f}" for each in times), *["none"] * prioritized])
+        builders = [(partial(our_buffer, prioritized=prioritized), size) for size in (10_000, 1_000_000)]
+        builders.append((partial(cpprb_buffer, prioritized=prioritized), 10_000))
+        calls = []
+        for build, size in builders if prioritized else [*builders, (sb3_buffer, 10_000)]:
+            add, sample = build(size)
+            for _ in range(size):
+                add()
+            calls.append(lambda add=add, sample=sample: (add(), sample()))
+        times = [f"{each:.0f}" for each in microseconds(*calls)]
+        row(["prioritised", *times, "has none"] if prioritized else ["uniform", *times])
 
 
 def start_up() -> None:

@@ -1,12 +1,14 @@
 """``optimizer.step`` in a user's own loop, beside the same rule as a loop over the tensors."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
+from torch import nn
 
 from benchmarks.plain_rules import Plain
 from benchmarks.timing import microseconds, row, table
-from torchtrace import Intentional, NormalizedTDLambda, ObGD, StreamX, TDLambda
+from torchtrace import Intentional, NormalizedTDLambda, ObGD, StreamX, TDLambda, per_stream_grads
 
 RULES = {
     "td_lambda": partial(TDLambda, lr=1e-4),
@@ -40,3 +42,32 @@ def main() -> None:
             ours, theirs = microseconds(*calls, rounds=7 if width < 2000 else 3)
             cells.append(f"{ours:,.0f} ({theirs / ours:.1f}×)")
         row([f"`{name}`", *cells])
+
+
+def streams() -> None:
+    """A whole step of a 128-128 MLP, gradients included, by the linear route and by ``td_loss``."""
+    counts = (4, 16, 64, 256)
+    table(["ms a step", *(f"{count} streams" for count in counts)])
+    times = [microseconds(*stream_steps(count), rounds=3) for count in counts]
+    for name, column in zip(("`per_stream_grads`", "`td_loss`"), zip(*times, strict=True), strict=True):
+        row([name, *(f"{each / 1000:.1f}" for each in column)])
+
+
+def stream_steps(count: int) -> tuple[Callable[[], None], Callable[[], None]]:
+    net = nn.Sequential(nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1))
+    optimizer, obs, ones = (
+        TDLambda(net.parameters(), 1e-6, streams=count),
+        torch.randn(count, 4),
+        torch.ones(count),
+    )
+
+    def linear() -> None:
+        values, grads = per_stream_grads(net, lambda net, x: net(x), obs)
+        optimizer.step(td_error=ones - values, grads=grads)
+
+    def by_loss() -> None:
+        optimizer.zero_grad()
+        optimizer.td_loss(net(obs), ones).backward()
+        optimizer.step()
+
+    return linear, by_loss

@@ -20,6 +20,7 @@ def main() -> None:
     parts = {
         "training": training.main,
         "optimizers": optimizers.main,
+        "streams": optimizers.streams,
         "returns": library.lambda_returns,
         "buffers": library.buffers,
         "start": library.start_up,

@@ -103,7 +103,10 @@ def _reworded(message: str) -> UsageError:
     """Hydra answers a typo by advising a "+", and an unknown choice with its whole search path."""
     typo = re.match(r"Could not override '(.+)'\.\nTo append", message)
     if typo and not typo[1].startswith(("env_kwargs.", "optimizer.", "hydra.")):
-        return unknown_key(typo[1], [*load_config().flat(), "resume", "net", "optimizer"])
+        known = [*load_config().flat(), "resume", "net", "optimizer"]
+        if typo[1] in known:
+            return UsageError(f"{typo[1]}: your config file lacks it; list 'config' under its defaults")
+        return unknown_key(typo[1], known)
     choice = re.search(r"Could not find '(algo|optimizer|net|preset)/(.*)'", message)
     if choice:
         known = ", ".join(sorted(file.stem for file in (CONF / choice[1]).glob("*.yaml")))
