@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 from torch.autograd.graph import Node
 
 from torchtrace._checks import Scalar
@@ -61,6 +62,8 @@ class TDLoss(Tensor):
 def td_loss(value: Tensor, td_error: Scalar, on_backward: BackwardHook) -> Tensor:
     """½δ². The backward pass first calls ``on_backward`` with the number it was multiplied by."""
     loss = _ValueGradient.apply(value, td_error, on_backward)
+    if isinstance(loss, FakeTensor):
+        raise RuntimeError("td_loss cannot be traced; pass td_error= and grads= to step() instead")
     return loss.as_subclass(TDLoss) if loss.requires_grad else loss
 
 
