@@ -121,7 +121,11 @@ def test_one_diverged_job_sinks_no_other_and_the_report_lists_it(cli, capsys):
     printed = capsys.readouterr().out
     assert printed.count("diverged") == 2
     assert "unreadable" in printed
-    assert {file.name for file in Path("sweep/report").glob("*.png")} == {"curves.png", "sensitivity_lr.png"}
+    assert {file.name for file in Path("sweep/report").glob("*.png")} == {
+        "curves.png",
+        "sensitivity_lr.png",
+        "sensitivity_lr_training.png",
+    }
 
 
 def test_the_report_keeps_users_text_as_text(cli):

@@ -14,7 +14,7 @@ from torchtrace.training.relevance import identity
 
 # Asked first whether they tell groups apart, since they explain most other differences.
 _LEADING = ("env", "algo", "preset", "optimizer.name", "net.kind", "n", "sigma", "lam", "lr")
-_BINS = 50
+_BINS = 25
 
 
 class Finished(NamedTuple):
@@ -42,6 +42,12 @@ class Group:
     @property
     def scores(self) -> list[float]:
         return [run.score for run in self.runs.values()]
+
+    @property
+    def training_returns(self) -> list[float]:
+        """The mean height of each run's curve, which tells runs apart when all end at the same score."""
+        with warnings.catch_warnings(action="ignore"):  # a run in which no episode ended gives NaN
+            return [float(np.nanmean(run.curve)) for run in self.runs.values()]
 
 
 def collect(root: Path) -> tuple[list[Group], list[Problem]]:

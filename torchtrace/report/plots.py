@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from torchtrace.report.groups import Group, label_keys
-from torchtrace.report.statistics import estimate
+from torchtrace.report.statistics import Estimate, estimate
 from torchtrace.training.folder import safe_name
 
-# Okabe and Ito's palette, which survives colour blindness; line styles take over when it runs out.
+# Okabe and Ito's palette, which survives colour blindness. Line styles keep equal curves visible.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_STYLES = ("-", "--", ":", "-.")
+_STYLES = ("-", "--", "-.", ":")
 _NAMES = {"sigma": "σ", "lam": "λ", "gamma": "γ", "optimizer.name": "optimizer", "net.kind": "net"}
 _METRICS = {"eval_return": "Final evaluation return", "rms_error": "Final RMS error"}
 
@@ -36,33 +36,41 @@ def curves(groups: list[Group]) -> Figure:
 
 
 def sensitivities(groups: list[Group]) -> dict[str, Figure]:
-    """The final score against each number that was varied."""
+    """The final score, and the mean training return, against each number that was varied."""
     figures = {}
     for key in label_keys(groups):
         values = {repr(g.label[key]): g.label[key] for g in groups if key in g.label}.values()
         if len(values) > 1 and all(type(value) in (int, float) for value in values):
             others = [other for other in label_keys(groups) if other not in (key, "env")]
-            figure = _figure(groups, others[:1], others[1:], _against(key, sorted(values)))
-            figures[f"sensitivity_{safe_name(key)}"] = figure
+            for suffix, final in (("", True), ("_training", False)):
+                draw = _against(key, sorted(values), final=final)
+                figures[f"sensitivity_{safe_name(key)}{suffix}"] = _figure(
+                    groups, others[:1], others[1:], draw
+                )
     return figures
 
 
-def _against(key: str, values: list[float]) -> Callable[[Axes, list[Group], dict[str, Any]], None]:
+def _against(
+    key: str, values: list[float], *, final: bool
+) -> Callable[[Axes, list[Group], dict[str, Any]], None]:
+    def measure(group: Group) -> Estimate:
+        return estimate(group.scores if final else group.training_returns)
+
     def draw(axes: Axes, line: list[Group], style: dict[str, Any]) -> None:
         # Values are evenly spaced, which suits the usual grids, and gives 0 and inf a place.
-        shift = 0.04 * len(axes.containers)
+        shift = 0.04 * ((len(axes.containers) + 1) // 2) * (-1) ** len(axes.containers)
         for group in line:
             if key not in group.label:
-                axes.axhline(estimate(group.scores).middle, linewidth=1, **style)
-        points = sorted(
-            (values.index(g.label[key]) + shift, *estimate(g.scores)) for g in line if key in g.label
-        )
+                axes.axhline(measure(group).middle, linewidth=1, **style)
+        points = sorted((values.index(g.label[key]) + shift, *measure(g)) for g in line if key in g.label)
         if points:
             x, middle, low, high = np.array(points).T
             spread = np.nan_to_num([middle - low, high - middle]).clip(0)
             axes.errorbar(x, middle, spread, marker="o", markersize=4, capsize=3, linewidth=1.5, **style)
         axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
-        axes.set(xlabel=_NAMES.get(key, key), ylabel=_METRICS[line[0].metric])
+        axes.set(
+            xlabel=_NAMES.get(key, key), ylabel=_METRICS[line[0].metric] if final else "Mean training return"
+        )
 
     return draw
 
@@ -88,8 +96,12 @@ def _figure(
         axes = figure.add_subplot(rows, columns, index + 1, sharey=alike.get(task))
         alike.setdefault(task, axes)
         for name, line in lines.items():
-            lap, colour = divmod(names.index(name), len(_COLOURS))
-            draw(axes, line, {"color": _COLOURS[colour], "linestyle": _STYLES[lap % 4], "label": f" {name}"})
+            number = names.index(name)
+            draw(
+                axes,
+                line,
+                {"color": _COLOURS[number % 7], "linestyle": _STYLES[number % 4], "label": f" {name}"},
+            )
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25, linewidth=0.5)
