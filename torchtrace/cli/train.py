@@ -109,8 +109,8 @@ def _reworded(message: str) -> UsageError:
         return unknown_key(typo[1], known)
     choice = re.search(r"Could not find '(algo|optimizer|net|preset)/(.*)'", message)
     if choice:
-        known = ", ".join(sorted(file.stem for file in (CONF / choice[1]).glob("*.yaml")))
-        return UsageError(f"{choice[1]}: there is no {choice[2]!r}; choose from {known}")
+        names = ", ".join(sorted(file.stem for file in (CONF / choice[1]).glob("*.yaml")))
+        return UsageError(f"{choice[1]}: there is no {choice[2]!r}; choose from {names}")
     launcher = re.search(r"Could not (?:find|load) 'hydra/launcher/(joblib|submitit)", message)
     if launcher:
         package = _LAUNCHERS[launcher[1]]
