@@ -50,8 +50,8 @@ def test_compiled_code_masks_a_non_finite_update_and_flags_it():
 def test_auto_explains_once_and_runs_eagerly(function, reason, monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("TORCHTRACE_CACHE", str(tmp_path))
     monkeypatch.setenv("CXX", "no-such-compiler")
-    step = CompiledStep(function, "auto")
-    assert [step(torch.ones(1)).item() for _ in range(2)] == [2, 2]
+    step, other = CompiledStep(function, "auto"), CompiledStep(function, "auto")
+    assert [each(torch.ones(1)).item() for each in (step, step, other)] == [2, 2, 2]
     assert not step.compiled
     (message,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert reason in message

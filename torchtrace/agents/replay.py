@@ -101,6 +101,10 @@ class ReplayAgent(Agent):
         if buffer.n is None and setup.compile:
             log.warning("With n=inf the windows vary in length, so the updates run eagerly.")
 
+    @property
+    def compiled(self) -> bool:
+        return super().compiled and self.buffer.n is not None
+
     def end_episodes(self) -> None:
         for waiting in self._backlog.drain():
             self._learn_in_order(waiting)

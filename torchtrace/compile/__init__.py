@@ -1,5 +1,6 @@
 """Runs one step function either eagerly or as machine code."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -21,6 +22,12 @@ CompileMode = bool | Literal["auto"]
 
 class CompileError(RuntimeError):
     """The step could not be compiled."""
+
+
+@functools.cache
+def _explain(reason: str) -> None:
+    """Once for each reason, however many steps it stops."""
+    log.warning("Running eagerly, because the step cannot be compiled: %s", reason)
 
 
 class CompiledStep:
@@ -75,7 +82,7 @@ class CompiledStep:
                 # A fault in the step itself should show as that, and not as a failure to compile.
                 self._mode = False
                 result = self._step(*args)
-                log.warning("Running eagerly, because the step cannot be compiled: %s", reason)
+                _explain(reason)
                 return result
         return self._variants[key](values)
 
