@@ -36,7 +36,7 @@ from torchtrace.training.build_model import build_model, build_network, find_dev
 from torchtrace.training.build_optimizer import torch_optimizer, trace_optimizer
 from torchtrace.training.config import Config
 from torchtrace.training.consistency import check_consistency
-from torchtrace.training.relevance import ignored_options, uses_traces
+from torchtrace.training.relevance import ignored_options, redoes_updates, uses_traces
 
 # Compiling takes about as long as this many eager steps.
 _STEPS_WORTH_COMPILING = 20_000
@@ -50,8 +50,7 @@ def build_agent(config: Config, task: Task, make_env: EnvFactory) -> Agent:
 
 def compile_mode(config: Config) -> CompileMode:
     """Decided by the config alone, never by the cache, since the two modes round differently."""
-    # The online λ-return redoes its episode's updates at every step.
-    work = config.steps * (20 if config.form == "online" else 1)
+    work = config.steps * (20 if redoes_updates(config) else 1)
     if config.compile == "auto" and work < _STEPS_WORTH_COMPILING:
         return False
     return config.compile
@@ -116,7 +115,7 @@ class _Builder:
         if uses_traces(config):
             return TracePrediction(setup, *parts)
         n, lam = None if "n" in self.ignored else config.n, None if "lam" in self.ignored else config.lam
-        redo = config.method == "lambda_return" and config.form == "online"
+        redo = redoes_updates(config)
         return ForwardPrediction(
             setup, *parts, ForwardView(config.gamma, n, lam, redo, config.max_episode_length)
         )

@@ -2,7 +2,7 @@
 
 from torchtrace.errors import UsageError
 from torchtrace.training.config import Config
-from torchtrace.training.relevance import ignored_options
+from torchtrace.training.relevance import ignored_options, redoes_updates
 
 _FORMS = {"q_sigma": ("control_variate", "sampled"), "lambda_return": ("offline", "truncated", "online")}
 
@@ -13,7 +13,7 @@ def check_consistency(config: Config) -> None:
     forms = _FORMS.get(config.method)
     if forms and config.form not in forms:
         raise UsageError(f"form: algo={config.algo} takes {', '.join(forms)}; got {config.form!r}")
-    if config.method == "lambda_return" and config.form == "online" and config.num_envs > 1:
+    if redoes_updates(config) and config.num_envs > 1:
         raise UsageError("num_envs: the online λ-return rewinds the weights, so it follows one environment")
     if "target_policy" not in ignored_options(config) and not _is_covered(config):
         raise UsageError(

@@ -31,6 +31,11 @@ def uses_n(config: Config) -> bool:
     )
 
 
+def redoes_updates(config: Config) -> bool:
+    """Whether it is the online λ-return, which makes its episode's updates again at every step."""
+    return config.method == "lambda_return" and config.form == "online"
+
+
 def uses_traces(config: Config) -> bool:
     return config.agent in ("streaming", "actor_critic") or config.method == "td_lambda"
 
