@@ -37,8 +37,7 @@ def main() -> None:
         for width in WIDTHS.values():
             optimizers = (build(weights(width)), Plain(weights(width), name))
             calls = [partial(each.step, td_error=0.1, value=0.0, next_value=0.0) for each in optimizers]
-            for _ in range(round(3e8 / width**2) if width > 200 else 0):
-                calls[0]()  # by now a large model's update has compiled itself
+            calls[0]()  # builds the kernel
             ours, theirs = microseconds(*calls, rounds=7 if width < 2000 else 3)
             cells.append(f"{ours:,.0f} ({theirs / ours:.1f}×)")
         row([f"`{name}`", *cells])

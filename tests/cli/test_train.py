@@ -115,10 +115,12 @@ def test_a_folder_with_a_run_is_not_overwritten(cli):
 @pytest.mark.parametrize(
     ("options", "mode"),
     [
-        ("steps=1e3", False),
+        ("steps=999", False),
+        ("steps=1e3", "tape"),
         ("steps=100_000", "auto"),
         ("steps=10 compile=true", True),
-        ("compile=false", False),
+        ("compile=false", "tape"),
+        ("compile=eager", False),
     ],
 )
 def test_the_config_alone_decides_whether_to_compile(options, mode):

@@ -1,14 +1,16 @@
 import pytest
 
 from tests.optim.helpers import BUILDERS
-from torchtrace.optim import host
+from torchtrace.optim.kernel import KernelEngine
 
 
-@pytest.fixture(params=["arrays", "tensors"], autouse=True)
-def engine(request, monkeypatch):
-    """Every test runs on both: small models take the first, and all else the second."""
+@pytest.fixture(params=["kernel", "tensors"], autouse=True)
+def engine(request, monkeypatch, caplog):
+    """Every test runs on both: ordinary weights on the CPU take the first, and all else the second."""
     if request.param == "tensors":
-        monkeypatch.setattr(host, "_MOST_WEIGHTS", 0)
+        monkeypatch.setattr(KernelEngine, "suits", lambda layout: False)
+    yield
+    assert not [r for r in caplog.get_records("call") if "cannot be compiled" in r.message]
 
 
 @pytest.fixture(params=BUILDERS)

@@ -14,7 +14,7 @@ from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.agents.inbox import Inbox
 from torchtrace.agents.schedule import Schedule
 from torchtrace.agents.tally import Tally
-from torchtrace.compile import CompiledStep, CompileMode
+from torchtrace.compile import CompiledStep, StepMode
 from torchtrace.networks import Model
 from torchtrace.normalization import RewardScale
 from torchtrace.optim import TraceOptimizer
@@ -31,7 +31,7 @@ class Setup:
     reward_scale: RewardScale | None = None
     schedules: dict[str, Schedule] = field(default_factory=dict)
     seed: int = 0
-    compile: CompileMode = False
+    compile: StepMode = False
 
 
 class Agent:

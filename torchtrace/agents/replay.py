@@ -98,7 +98,7 @@ class ReplayAgent(Agent):
         self._act = self.compile(self._choose)
         self._batch: Mirror | None = None
         self._update = self.compile(lambda: self._batch and self._fit(self._batch.tensors))
-        if buffer.n is None and setup.compile:
+        if buffer.n is None and self._act.compiled:
             log.warning("With n=inf the windows vary in length, so the updates run eagerly.")
 
     @property

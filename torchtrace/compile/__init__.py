@@ -1,4 +1,4 @@
-"""Runs one step function either eagerly or as machine code."""
+"""Runs one step function eagerly, from a tape, or as machine code."""
 
 import functools
 import logging
@@ -10,24 +10,37 @@ import torch
 from torch import Tensor
 
 from torchtrace._nest import leaves, map_leaves, with_leaves
-from torchtrace.compile.cache import load_or_build
+from torchtrace.compile import cache, tape
+from torchtrace.compile.rewrites import DECOMPOSITIONS
 from torchtrace.compile.tracing import trace
 
-__all__ = ["CompileError", "CompileMode", "CompiledStep"]
+__all__ = ["CompileError", "CompileMode", "CompiledStep", "StepMode"]
 
 log = logging.getLogger(__name__)
 
 CompileMode = bool | Literal["auto"]
+StepMode = CompileMode | Literal["tape"]
+
+# A tape frees nothing, and a step this large loses little time to Python.
+_LARGEST_TAPE = 256 << 20
+_NEXT_BEST: dict[StepMode, StepMode] = {True: True, "auto": "tape", "tape": False}
 
 
 class CompileError(RuntimeError):
     """The step could not be compiled."""
 
 
+def give_up(what: str, error: Exception, *, required: bool) -> None:
+    """Raise if compiling was required, and otherwise say why it is off."""
+    reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+    if required:
+        raise CompileError(f"cannot compile {what}: {reason}") from error
+    _warn_once(f"Running more slowly, because {what} cannot be compiled: {reason}")
+
+
 @functools.cache
-def _explain(reason: str) -> None:
-    """Once for each reason, however many steps it stops."""
-    log.warning("Running eagerly, because the step cannot be compiled: %s", reason)
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 class CompiledStep:
@@ -40,14 +53,13 @@ class CompiledStep:
 
     Args:
         step: takes and returns tensors, or dicts and tuples of them.
-        mode: False runs eagerly. "auto" logs the reason and runs eagerly where True would raise.
+        mode: False runs eagerly. "tape" replays the traced step without a compiler, or runs eagerly if
+            it cannot. "auto" logs the reason and does the same where True would raise.
         recompute: work intermediate values out again rather than store them, which is quicker when
             they would not fit in the CPU's caches.
     """
 
-    def __init__(
-        self, step: Callable[..., Any], mode: CompileMode = True, *, recompute: bool = False
-    ) -> None:
+    def __init__(self, step: Callable[..., Any], mode: StepMode = True, *, recompute: bool = False) -> None:
         self._step, self._mode, self._recompute = step, mode, recompute
         self._variants: dict[Any, Callable[[list[Any]], Any]] = {}
         self.seconds = 0.0
@@ -55,7 +67,7 @@ class CompiledStep:
 
     @property
     def compiled(self) -> bool:
-        return self._mode is not False
+        return self._mode in (True, "auto")
 
     def reset(self) -> None:
         self._variants.clear()
@@ -70,30 +82,42 @@ class CompiledStep:
         key = tuple(
             [(v.shape, v.stride(), v.dtype, v.device) if isinstance(v, Tensor) else v for v in values]
         )
-        if key not in self._variants:
-            started = time.perf_counter()
-            try:
-                self._variants[key] = self._compile(args)
-                self.seconds += time.perf_counter() - started
-            except Exception as error:
-                reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-                if self._mode is True:
-                    raise CompileError(f"cannot compile the step: {reason}") from error
-                # A fault in the step itself should show as that, and not as a failure to compile.
-                self._mode = False
-                result = self._step(*args)
-                _explain(reason)
-                return result
-        return self._variants[key](values)
+        variant = self._variants.get(key)
+        if variant is None:
+            return self._first_call(key, args)
+        return variant(values)
 
-    def _compile(self, args: tuple[Any, ...]) -> Callable[[list[Any]], Any]:
+    def _first_call(self, key: Any, args: tuple[Any, ...]) -> Any:
+        started = time.perf_counter()
+        try:
+            self._variants[key] = self._prepare(args)
+        except Exception as error:
+            mode, self._mode = self._mode, _NEXT_BEST[self._mode]
+            if mode is True:
+                give_up("the step", error, required=True)
+            # A fault in the step itself should show as that, and not as a failure to compile.
+            result = self(*args)
+            if mode == "auto":
+                give_up("the step", error, required=False)
+            return result
+        self.seconds += time.perf_counter() - started
+        return self(*args)
+
+    def _prepare(self, args: tuple[Any, ...]) -> Callable[[list[Any]], Any]:
         # Stand-ins keep an argument apart from the same tensor passed twice or also used as state.
         stand_ins = map_leaves(lambda v: v.detach() if isinstance(v, Tensor) else v, args)
-        with torch.enable_grad():
-            graph = trace(lambda: self._step(*stand_ins))
-        run, inputs, result = load_or_build(graph, recompute=self._recompute), graph.inputs, graph.result
+        callbacks: list[tape.Callback] = []
+        with torch.enable_grad(), tape.recording(None if self.compiled else callbacks):
+            graph = trace(lambda: self._step(*stand_ins), DECOMPOSITIONS if self.compiled else None)
+        inputs, result = graph.inputs, graph.result
         sources = {id(value): index for index, value in enumerate(leaves(stand_ins))}
         slots = [(slot, sources[id(tensor)]) for slot, tensor in enumerate(inputs) if id(tensor) in sources]
+        if self.compiled:
+            run = cache.load_or_build(graph, recompute=self._recompute)
+        elif graph.size <= _LARGEST_TAPE and all(tensor.is_cpu for tensor in inputs):
+            run = tape.Tape(graph, callbacks, [slot for slot, _ in slots])
+        else:
+            raise RuntimeError("a tape is for small steps on the CPU")
 
         def call(values: list[Any]) -> Any:
             for slot, source in slots:

@@ -10,10 +10,9 @@ from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torchtrace._nest import Nest, leaves, map_leaves
-from torchtrace.compile.rewrites import DECOMPOSITIONS
 
 aten = torch.ops.aten
 
@@ -25,32 +24,38 @@ class Graph:
     inputs: list[Tensor]
     result: Nest
     """The shape of the step's result, or None."""
+    size: int
+    """The bytes that all its operations' results would take if none were freed."""
 
 
-def trace(step: Callable[[], Any]) -> Graph:
+def trace(step: Callable[[], Any], rewrites: dict[Any, Any] | None = None) -> Graph:
     """Record ``step`` on fake tensors, so that nothing it would change in place is changed."""
     results, stand_ins = [], _StandIns()
 
     def flat_step() -> list[Tensor]:
         with _TensorMultipliers(), stand_ins:
             result = step()
+            # A result may be one of the real tensors, whose changes only its stand-in has seen.
+            outputs = [] if result is None else [output.detach() for output in leaves(result)]
         results.append(None if result is None else map_leaves(lambda _: 0, result))
-        return [] if result is None else leaves(result)
+        return outputs
 
     # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.
     was_compiling, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
     try:
-        module = make_fx(flat_step, DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True)()
+        module = make_fx(flat_step, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)()
     finally:
         torch.compiler._is_compiling_flag = was_compiling
     if any(node.target is aten._local_scalar_dense.default for node in module.graph.nodes):
         raise RuntimeError("it reads the value of a tensor, as .item() does")
+    values = tree_leaves([node.meta.get("val") for node in module.graph.nodes if node.op == "call_function"])
+    size = sum(value.nbytes for value in values if isinstance(value, Tensor) and not value._is_view())
     module, inputs = _lift_tensors(module)
     originals = {fake: real for real, fake in stand_ins.fakes.items()}
     inputs = [originals.get(tensor, tensor) for tensor in inputs]
     if any(isinstance(tensor, FakeTensor) for tensor in inputs):
         raise RuntimeError("it keeps a tensor between calls by assignment, instead of changing one in place")
-    return Graph(module, inputs, results[0])
+    return Graph(module, inputs, results[0], size)
 
 
 def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:

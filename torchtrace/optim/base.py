@@ -1,5 +1,6 @@
 """The base class that owns the traces: groups, streams, checks and saving."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
+from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils._python_dispatch import _disable_current_modes
 
 from torchtrace._checks import Scalar, as_count, check_positive, check_range
@@ -45,8 +46,8 @@ class TraceOptimizer(torch.optim.Optimizer):
             of a step become ``[streams]``, and the update is the mean of the streams' updates.
         distributed: under ``torch.distributed``, start from rank 0's weights and average the ranks'
             updates, each from its own traces. Do not wrap the model in ``DistributedDataParallel``.
-        compile: whether to fuse the update of one stream on the CPU into machine code, which takes
-            some seconds the first time. "auto" does so for large models, once they have run a while.
+        compile: whether to run the rule on the CPU as one kernel, which takes about a second to build
+            at the first step. "auto" says why and uses tensor operations where True would raise.
     """
 
     trace_kinds: ClassVar[tuple[str, ...]] = ("accumulating",)
@@ -80,6 +81,24 @@ class TraceOptimizer(torch.optim.Optimizer):
         ``torchtrace.optim.maths``, and change nothing in place.
         """
         raise NotImplementedError
+
+    @staticmethod
+    def profile_hook_step(func: Any) -> Any:
+        """Torch's wrapper costs as much as a small step, so it runs only if a hook or profiler needs it."""
+        wrapped = torch.optim.Optimizer.profile_hook_step(func)
+
+        @functools.wraps(func)
+        def step(self: "TraceOptimizer", *args: Any, **kwargs: Any) -> Any:
+            is_watched = (
+                self._optimizer_step_pre_hooks
+                or self._optimizer_step_post_hooks
+                or _global_optimizer_pre_hooks
+                or _global_optimizer_post_hooks
+                or torch.autograd.profiler._is_profiler_enabled
+            )
+            return (wrapped if is_watched else func)(self, *args, **kwargs)
+
+        return step
 
     def td_loss(
         self,
@@ -239,7 +258,7 @@ class TraceOptimizer(torch.optim.Optimizer):
             # The state must be real even if the first step is traced, or follows a validation pass.
             with _disable_current_modes(), torch.inference_mode(False), torch.no_grad():
                 self._layout = Layout(self, self._shape, self.weight_state, scalars)
-                parts = (self._layout, self.rule, self.param_groups, self._shape)
+                parts = (self._layout, self.rule, self.param_groups)
                 self._engines = Engines(*parts, shared=self.distributed, compile=self.compile)
         return self._layout, self._engines
 

@@ -1,17 +1,18 @@
 """Runs a rule on tensors: compiled, on any device, over streams and across ranks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from torchtrace._checks import is_readable
 from torchtrace.optim import distributed
 from torchtrace.optim.layout import Layout
 from torchtrace.optim.maths import join, split
 from torchtrace.optim.packing import Block
-from torchtrace.optim.rule import NonFiniteError, Rule, advance, group_options, select
+from torchtrace.optim.rule import NonFiniteError, Rule, advance, fault_probe, group_options
 from torchtrace.optim.signal import Flag, Signal
 
 _STEPS_BETWEEN_CHECKS = 1000
@@ -20,8 +21,8 @@ _STEPS_BETWEEN_CHECKS = 1000
 class DeviceEngine:
     """Reads a value only on the CPU. Elsewhere it masks a non-finite step, and flags it for a later check."""
 
-    def __init__(self, layout: Layout, streams: tuple[int, ...], *, shared: bool) -> None:
-        self._layout, self._streams, self._shared = layout, streams, shared
+    def __init__(self, layout: Layout, *, shared: bool) -> None:
+        self._layout, self._streams, self._shared = layout, layout.streams, shared
         self._replicas_checked, self._unchecked_steps = False, 0
 
     def check_finite(self) -> None:
@@ -41,13 +42,15 @@ class DeviceEngine:
     ) -> None:
         layout, compiling = self._layout, torch.compiler.is_compiling()
         blocks = layout.separate if compiling else layout.packed
-        flat = [b.gather([p.grad if grads is None else grads.get(p) for p in b.params]) for b in blocks]
+        dense = dict(zip(layout.params, layout.dense_grads(grads), strict=True))
+        flat = [block.gather([dense[param] for param in block.params]) for block in blocks]
         if not isinstance(signal.td_error, Tensor):
             td_error, value, next_value = torch.tensor(signal[:3], dtype=layout.dtype)
             signal = signal._replace(td_error=td_error, value=value, next_value=next_value)
         if scale is not None:
             flat = [grad / scale for grad in flat]
-        faulty = ~_finite_streams(signal, flat, skip) & signal.active
+        probe = self._for_each_stream(lambda grads, signal: fault_probe(join(grads), signal, skip))
+        faulty = ~(probe(flat, signal).abs() < torch.inf) & signal.active
         shared = self._shared and distributed.has_peers()
         if shared:
             if not self._replicas_checked:
@@ -93,13 +96,9 @@ class DeviceEngine:
             return split(update), {name: split(vector) for name, vector in state.items()}
 
         vectors = {name: [block.state[name] for block in blocks] for name in blocks[0].state}
-        arguments = (grads, vectors, layout.scalars, signal, learn)
+        updates, state = self._for_each_stream(one_stream)(grads, vectors, layout.scalars, signal, learn)
         if self._streams:
-            in_dims = (0, 0, 0, Signal(*map(_stream_dim, signal)), _stream_dim(learn))
-            updates, state = torch.vmap(one_stream, in_dims)(*arguments)
             updates = [update.mean(0) for update in updates]
-        else:
-            updates, state = one_stream(*arguments)
 
         # A decaying float would stick at a denormal, which is slow on some CPUs; flush it while copying.
         tiny = torch.finfo(layout.dtype).tiny
@@ -110,22 +109,9 @@ class DeviceEngine:
             held.copy_(state[name][0])
         return updates
 
+    def _for_each_stream(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def over_streams(*args: Any) -> Any:
+            in_dims = tree_map(lambda leaf: 0 if isinstance(leaf, Tensor) else None, args)
+            return torch.vmap(function, in_dims)(*args)
 
-def _finite_streams(signal: Signal, grads: list[Tensor], skip: Flag) -> Tensor:
-    """Whether each stream's step is fit to use. The gradient of a skipped step does not matter."""
-    # Any NaN or infinity survives a sum, and squaring catches what would overflow a rule's averages.
-    probe = signal.td_error * signal.td_error + signal.carry
-    if signal.value is not signal.td_error:
-        probe = probe + signal.value + signal.next_value
-    for grad in grads:
-        axes = tuple(range(probe.ndim, grad.ndim))
-        if probe.ndim == 0 and not torch.compiler.is_compiling():
-            size = torch.dot(*[grad.reshape(-1)] * 2)
-        else:
-            size = grad.square().sum(axes) if axes else grad.square()
-        probe = probe + select(skip, 0, size)
-    return probe.abs() < torch.inf
-
-
-def _stream_dim(argument: Any) -> Any:
-    return 0 if isinstance(argument, Tensor) else None
+        return over_streams if self._streams else function

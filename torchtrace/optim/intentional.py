@@ -9,11 +9,11 @@ from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
 from torchtrace.optim.maths import (
     Value,
+    first_group,
     inner,
     maximum,
     minimum,
     running_mean,
-    split,
     sqrt,
 )
 from torchtrace.optim.rule import Step
@@ -57,7 +57,7 @@ class Intentional(TraceOptimizer):
     @staticmethod
     def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
         trace, divisor = accumulate(step, state, step.grad), precondition(step, state, options)
-        state.trace_count = split(options.gamma * options.lam)[0] * state.trace_count + 1
+        state.trace_count = first_group(options.gamma) * first_group(options.lam) * state.trace_count + 1
         sensitivity = inner(step.grad, step.grad / divisor)
         state.sensitivity_avg = running_mean(state.sensitivity_avg, sensitivity, state.trace_count)
 

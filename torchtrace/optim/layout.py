@@ -31,7 +31,7 @@ class Layout:
         weight_state: tuple[str, ...],
         scalar_state: tuple[str, ...],
     ) -> None:
-        self._groups = optimizer.param_groups
+        self.streams, self._groups = streams, optimizer.param_groups
         self._state = cast(dict[Any, dict[str, Tensor]], optimizer.state)
         self.params = list(dict.fromkeys(p for g in self._groups for p in g["params"] if p.requires_grad))
         _check_params(self.params)
@@ -39,12 +39,16 @@ class Layout:
 
         # Frozen parameters lose their state, so that an old trace cannot come back when they thaw.
         before = dict(self._state)
+        for param in self.params:
+            if any(held.shape != (*streams, *param.shape) for held in before.get(param, {}).values()):
+                raise ValueError(
+                    "a parameter has changed shape since its trace was made: build a new optimizer"
+                )
         self._state.clear()
         self.packed = pack(self._groups, streams, self.dtype)
         for block in self.packed:
             for name in weight_state:
-                held = [before.get(p, {}).get(name) for p in block.params]
-                moved = [None if t is None else t.to(self.device, copy=True) for t in held]
+                moved = [self._carried_over(before.get(p, {}).get(name), p) for p in block.params]
                 block.state[name] = block.gather(moved).contiguous()
                 for param, view in zip(block.params, block.scatter(block.state[name]), strict=True):
                     self._state[param][name] = view
@@ -80,14 +84,21 @@ class Layout:
         )
         for index, grad in enumerate(found):
             if grad is None:
-                found[index] = torch.zeros_like(self.params[index])
+                found[index] = self.params[index].new_zeros((*self.streams, *self.params[index].shape))
             elif grad.is_sparse:
                 found[index] = grad.to_dense()
         return found
 
+    def _carried_over(self, held: Tensor | None, param: Tensor) -> Tensor:
+        if held is None:
+            return self._zeros((*self.streams, *param.shape), self.dtype)
+        return held.to(self.device, copy=True)
+
     def _describe(self) -> list[Any]:
         return [
-            (id(p), p.requires_grad, p.dtype, p.device, p.stride()) for g in self._groups for p in g["params"]
+            (id(p), p.requires_grad, p.dtype, p.device, p.shape, p.is_contiguous())
+            for g in self._groups
+            for p in g["params"]
         ]
 
     def _zeros(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -1,7 +1,7 @@
 """The arithmetic that step rules are written in.
 
-One definition of a rule then serves tensors (compiled, on a device, or mapped over streams) and NumPy
-arrays with Python floats (small models on the CPU), and treats all of a model's weights as one vector.
+One definition of a rule then serves tensors (compiled, on a device, or mapped over streams) and the
+expressions that a CPU kernel is written from, and treats all of a model's weights as one vector.
 """
 
 import math
@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+
+from torchtrace.optim.expression import Expression, GroupOption
 
 Value = Any
 """A number, or a vector with an entry for each weight. Both take ``+ - * /`` and ``abs``."""
@@ -39,6 +39,9 @@ class Blocks:
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> "Blocks":
         return _each(function, *args)
 
+    def __neg__(self) -> "Blocks":
+        return _each(operator.neg, self)
+
     def __abs__(self) -> "Blocks":
         return _each(abs, self)
 
@@ -56,39 +59,40 @@ def split(vector: Value) -> Sequence[Any]:
     return vector.parts if isinstance(vector, Blocks) else [vector]
 
 
-def elementwise(on_tensors: Any, on_arrays: Any, on_floats: Any = None) -> Callable[..., Value]:
-    """One function for rules, from its spelling in each library. The first argument's type decides."""
-    spellings = {np.ndarray: on_arrays, float: on_floats or on_arrays}
+def first_group(option: Value) -> Value:
+    """The first group's ``lr``, ``gamma`` or ``lam``, for state that all the groups share."""
+    return option.first if isinstance(option, GroupOption) else split(option)[0]
+
+
+def elementwise(on_tensors: Any, source: str, on_floats: Any = None) -> Callable[..., Value]:
+    """One function for rules, from its spelling for tensors and as source for one weight."""
 
     def function(*args: Value) -> Value:
-        return spellings.get(type(args[0]), on_tensors)(*args)
+        if isinstance(args[0], Blocks):
+            return _each(function, *args)
+        if any(isinstance(arg, Expression) for arg in args):
+            return Expression(source, *args)
+        return (on_floats if on_floats and isinstance(args[0], float) else on_tensors)(*args)
 
-    spellings[Blocks] = lambda *args: _each(function, *args)
     return function
 
 
-sqrt = elementwise(torch.sqrt, np.sqrt, math.sqrt)
-maximum = elementwise(torch.clamp_min, np.maximum, max)
-minimum = elementwise(torch.clamp_max, np.minimum, min)
-lerp = elementwise(torch.lerp, lambda start, end, share: start + (end - start) * share)
-nonzero_or = elementwise(lambda a, b: torch.where(a != 0, a, b), lambda a, b: np.where(a != 0, a, b))
-zero_where = elementwise(
-    lambda a, flag: torch.where(torch.as_tensor(flag), 0, a), lambda a, flag: a * (not flag)
-)
+sqrt = elementwise(torch.sqrt, "sqrt({0})", math.sqrt)
+maximum = elementwise(torch.clamp_min, "{0} if {0} > {1} else {1}", max)
+minimum = elementwise(torch.clamp_max, "{0} if {0} < {1} else {1}", min)
+lerp = elementwise(torch.lerp, "{0} + ({1} - {0}) * {2}", lambda a, b, share: a + (b - a) * share)
+nonzero_or = elementwise(lambda a, b: torch.where(a != 0, a, b), "{0} if {0} else {1}")
+zero_where = elementwise(lambda a, flag: torch.where(torch.as_tensor(flag), 0, a), "real(0) if {1} else {0}")
 
 
 def total(vector: Value) -> Value:
     """The sum over every weight of every group."""
-    return reduce(operator.add, [p.sum() if isinstance(p, Tensor) else float(p.sum()) for p in split(vector)])
+    return reduce(operator.add, [part.sum() for part in split(vector)])
 
 
 def inner(left: Value, right: Value) -> Value:
     """⟨left, right⟩ over every weight of every group."""
-    if type(left) is np.ndarray:
-        return float(np.vdot(left, right))
-    if isinstance(left, Blocks):
-        return reduce(operator.add, map(inner, left.parts, right.parts))
-    return (left * right).sum()
+    return total(left * right)
 
 
 def running_mean(mean: Value, sample: Value, count: Value) -> Value:

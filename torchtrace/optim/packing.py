@@ -24,9 +24,9 @@ class Block:
     dtype: torch.dtype
     state: dict[str, Tensor] = field(default_factory=dict)
 
-    def gather(self, tensors: Sequence[Tensor | None]) -> Tensor:
-        """Bring a tensor for each parameter into the layout of the state. None counts as zeros."""
-        return self._dense(tensors[0], self.params[0]).to(self.dtype)
+    def gather(self, tensors: Sequence[Tensor]) -> Tensor:
+        """Bring a tensor for each parameter into the layout of the state."""
+        return tensors[0].to(self.dtype)
 
     def scatter(self, tensor: Tensor) -> list[Tensor]:
         """Views of a tensor in that layout, one for each parameter."""
@@ -34,11 +34,6 @@ class Block:
 
     def add_to_params(self, update: Tensor) -> None:
         self.params[0].add_(update)
-
-    def _dense(self, tensor: Tensor | None, param: Tensor) -> Tensor:
-        if tensor is None:
-            return param.new_zeros((*self.streams, *param.shape))
-        return tensor.to_dense() if tensor.is_sparse else tensor
 
 
 @dataclass
@@ -52,11 +47,10 @@ class PackedBlock(Block):
         self._update = self.params[0].new_zeros(self._starts[-1], dtype=self.dtype)
         self._updates = self.scatter(self._update)
 
-    def gather(self, tensors: Sequence[Tensor | None]) -> Tensor:
+    def gather(self, tensors: Sequence[Tensor]) -> Tensor:
         pieces = []
         for tensor, param, gap in zip(tensors, self.params, self._gaps, strict=True):
-            dense = self._dense(tensor, param)
-            pieces.append(dense if param.ndim == 1 else dense.reshape(*self.streams, -1))
+            pieces.append(tensor if param.ndim == 1 else tensor.reshape(*self.streams, -1))
             if gap is not None:
                 pieces.append(gap)
         return torch.cat(pieces, -1).to(self.dtype)

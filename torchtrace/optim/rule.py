@@ -5,9 +5,8 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
-from torchtrace.optim.maths import Value, join, zero_where
+from torchtrace.optim.maths import Value, inner, join, zero_where
 from torchtrace.optim.packing import Block
 from torchtrace.optim.signal import Flag, Signal
 
@@ -39,12 +38,8 @@ Rule = Callable[[Step, SimpleNamespace, SimpleNamespace], Value]
 """``rule(step, state, options)`` rebinds the attributes of ``state`` and returns the weight change."""
 
 
-def group_options(
-    groups: list[dict[str, Any]], blocks: list[Block], *, plain: bool = False
-) -> SimpleNamespace:
-    """The options as a rule sees them. ``plain`` turns those that are tensors into floats."""
-    if plain:
-        groups = [{k: v.item() if isinstance(v, Tensor) else v for k, v in group.items()} for group in groups]
+def group_options(groups: list[dict[str, Any]], blocks: list[Block]) -> SimpleNamespace:
+    """The options as a rule sees them."""
     options = SimpleNamespace(**groups[0])
     if len(groups) > 1:
         for name in PER_GROUP:
@@ -57,6 +52,13 @@ def select(condition: Flag, chosen: Value, otherwise: Value) -> Value:
     if isinstance(condition, bool):
         return chosen if condition else otherwise
     return torch.where(condition, chosen, otherwise)
+
+
+def fault_probe(grad: Value, signal: Signal, skip: Flag = False) -> Value:
+    """A number that is finite only if the step is fit to use. A skipped step's gradient does not matter."""
+    # Any NaN or infinity survives a sum, and squaring catches what would overflow a rule's averages.
+    numbers = signal.td_error * signal.td_error + signal.carry + signal.value + signal.next_value
+    return numbers + select(skip, 0, inner(grad, grad))
 
 
 def advance(

@@ -26,8 +26,9 @@ class Signal(NamedTuple):
 
 
 class SignalReader:
-    def __init__(self, layout: Layout, streams: tuple[int, ...], *, dutch: bool) -> None:
-        self._dtype, self._device, self._streams, self._dutch = layout.dtype, layout.device, streams, dutch
+    def __init__(self, layout: Layout, *, dutch: bool) -> None:
+        self._dtype, self._device, self._streams = layout.dtype, layout.device, layout.streams
+        self._dutch = dutch
 
     def read(self, td_error: Any, value: Any, next_value: Any, carry: Any, done: Any, active: Any) -> Signal:
         td_error = self.numbers("td_error", td_error)

@@ -24,7 +24,7 @@ from torchtrace.agents import (
     StreamingAgent,
     TracePrediction,
 )
-from torchtrace.compile import CompileMode
+from torchtrace.compile import StepMode
 from torchtrace.envs import EnvFactory
 from torchtrace.errors import UsageError
 from torchtrace.normalization import RewardScale
@@ -38,7 +38,8 @@ from torchtrace.training.config import Config
 from torchtrace.training.consistency import check_consistency
 from torchtrace.training.relevance import ignored_options, redoes_updates, uses_traces
 
-# Compiling takes about as long as this many eager steps.
+# From these many steps on, a tape and then machine code win back the time that they take to make.
+_STEPS_WORTH_TAPING = 1000
 _STEPS_WORTH_COMPILING = 20_000
 # What the published rules do differently for an actor.
 _ACTOR_OPTIONS: dict[str, dict[str, Any]] = {"obgd": {"kappa": 3.0}, "intentional": {"actor": True}}
@@ -48,12 +49,14 @@ def build_agent(config: Config, task: Task, make_env: EnvFactory) -> Agent:
     return _Builder(config, task, make_env).agent()
 
 
-def compile_mode(config: Config) -> CompileMode:
-    """Decided by the config alone, never by the cache, since the two modes round differently."""
+def compile_mode(config: Config) -> StepMode:
+    """Decided by the config alone, never by the cache, since the modes round differently."""
     work = config.steps * (20 if redoes_updates(config) else 1)
-    if config.compile == "auto" and work < _STEPS_WORTH_COMPILING:
-        return False
-    return config.compile
+    if config.compile is True or (config.compile == "auto" and work >= _STEPS_WORTH_COMPILING):
+        return config.compile
+    # A user's own network may count on its Python running at every step.
+    is_ours = config.net.target is None
+    return "tape" if is_ours and config.compile != "eager" and work >= _STEPS_WORTH_TAPING else False
 
 
 class _Builder:
@@ -182,6 +185,7 @@ class _Builder:
         options = {
             "trace": config.trace if uses_traces(config) else "accumulating",
             "streams": streams,
+            "compile": self.setup.compile and "auto",
             **options,
         }
         return trace_optimizer(config, module, self.learning_rate() if lr is None else lr, **options)

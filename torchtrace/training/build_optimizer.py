@@ -30,7 +30,7 @@ def trace_optimizer(config: Config, module: nn.Module, lr: Tensor, **options: An
     for name, value in options.items():
         if type(value) in (int, float) and name != "streams":
             options[name] = lr.new_tensor(value)
-    return _construct(cls, module, lr, {**options, "distributed": False, "compile": False})
+    return _construct(cls, module, lr, {**options, "distributed": False})
 
 
 def torch_optimizer(config: Config, module: nn.Module, lr: Tensor) -> torch.optim.Optimizer:

@@ -90,7 +90,7 @@ class Config(Section):
     vectorization: Literal["sync", "async"]
     device: str
     threads: Count
-    compile: Literal["auto", True, False]
+    compile: Literal["auto", "eager", True, False]
 
     gamma: Fraction
     n: Annotated[Count | None, BeforeValidator(_unlimited)]

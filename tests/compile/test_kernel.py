@@ -1,0 +1,90 @@
+"""What is particular to the optimizers' CPU kernel. All of ``tests/optim`` runs on it too."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.optim.helpers import BUILDERS
+from torchtrace import Intentional, TDLambda
+from torchtrace.compile import CompileError
+from torchtrace.optim import kernel
+
+
+def weights_after_steps(build, streams=None, **options):
+    """Three groups, with parameters that are empty, scalar, and several rows long."""
+    torch.manual_seed(0)
+    params = [torch.zeros(shape, requires_grad=True) for shape in [(3, 5000), (), (0,), (7,), (9, 4100)]]
+    groups = [
+        {"params": params[:2], "lam": 0.3},
+        {"params": params[2:4], "gamma": 0.5},
+        {"params": params[4:]},
+    ]
+    optimizer, lead = build(groups, streams=streams, **options), (streams,) * bool(streams)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+    for t in range(6):
+        grads = {param: torch.randn(*lead, *param.shape, 2)[..., 0] / 200 for param in params[t % 2 :]}
+        numbers = dict(zip(("td_error", "value", "next_value", "carry"), torch.rand(4, *lead), strict=True))
+        optimizer.step(grads=grads, done=t == 3, **numbers)
+        scheduler.step()
+    return params
+
+
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+def test_the_kernel_is_the_rule(build):
+    assert_close(weights_after_steps(build, compile=True), weights_after_steps(build, compile=False))
+
+
+@pytest.mark.parametrize("streams", [None, 3])
+def test_threads_change_nothing(streams, monkeypatch):
+    alone = weights_after_steps(Intentional, streams, compile=True)
+    assert_close(alone, weights_after_steps(Intentional, streams, compile=False))
+    monkeypatch.setattr(kernel, "_WEIGHTS_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert_close(weights_after_steps(Intentional, streams, compile=True), alone, rtol=0, atol=0)
+
+
+def test_it_follows_tensors_whose_memory_moves():
+    weight = torch.zeros(3, requires_grad=True)
+    optimizer = TDLambda([weight], lr=1, gamma=0.5, lam=1, compile=True)
+    optimizer.step(td_error=1.0, grads={weight: torch.ones(3)})
+    weight.data = weight.data.clone()
+    optimizer.state[weight]["trace"].share_memory_()
+    optimizer.step(td_error=1.0, grads={weight: torch.ones(3, dtype=torch.float64)})
+    assert weight.tolist() == [2.5] * 3
+    assert optimizer.state[weight]["trace"].tolist() == [1.5] * 3
+
+
+@pytest.mark.parametrize("resized", ["weight", "grad"])
+def test_a_tensor_that_changes_size_is_refused(resized):
+    weight = torch.zeros(3, requires_grad=True)
+    weight.grad = torch.ones(3)
+    optimizer = TDLambda([weight], lr=1, compile=True)
+    optimizer.step(td_error=1.0)
+    (weight if resized == "weight" else weight.grad).data = torch.zeros(2)
+    with pytest.raises((RuntimeError, ValueError), match=r"size|shape"):
+        optimizer.step(td_error=1.0)
+
+
+def test_an_option_that_is_not_a_number_may_change_too():
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = TDLambda([weight], lr=1, gamma=1, lam=1)
+    optimizer.step(td_error=0.0, grads={weight: torch.ones(1)})
+    optimizer.param_groups[0]["trace"] = "replacing"
+    optimizer.step(td_error=1.0, grads={weight: torch.ones(1)})
+    assert weight.item() == 1
+
+
+def test_a_rule_that_branches_runs_on_tensors(caplog):
+    class Picky(TDLambda):
+        @staticmethod
+        def rule(step, state, options):
+            return step.grad * (0 if step.td_error == 2 else 1)
+
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = Picky([weight], lr=1)
+    for td_error in (1.0, 2.0, 3.0):
+        optimizer.step(td_error=td_error, grads={weight: torch.ones(1)})
+    assert weight.item() == 2
+    assert caplog.text.count("branches on a value") == 1
+    with pytest.raises(CompileError):
+        Picky([weight], lr=1, compile=True).step(td_error=1.0)

@@ -1,0 +1,122 @@
+"""Runs a rule on the CPU as one kernel, where tensor operations would cost more than their arithmetic."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from numbers import Real
+from operator import itemgetter
+from struct import Struct
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchtrace.optim.kernel_source import Shape, write_kernel
+from torchtrace.optim.layout import Layout
+from torchtrace.optim.packing import Block
+from torchtrace.optim.rule import PER_GROUP, NonFiniteError, Rule
+from torchtrace.optim.signal import Signal
+
+# A row's sums are taken in the weights' precision, and must not lose their later terms.
+_ROW_SIZE = 4096
+# Fewer than this take less time than starting a thread.
+_WEIGHTS_PER_THREAD = 1 << 20
+
+
+class KernelEngine:
+    """The kernel takes bare addresses, so every tensor's layout is checked before each call."""
+
+    @staticmethod
+    def suits(layout: Layout) -> bool:
+        return all(
+            type(p) in (Tensor, nn.Parameter) and p.is_cpu and p.dtype == layout.dtype and p.is_contiguous()
+            for p in layout.params
+        )
+
+    def __init__(self, layout: Layout, rule: Rule, groups: list[dict[str, Any]]) -> None:
+        from torchtrace.optim import jit
+
+        self._layout, self._groups, blocks = layout, groups, layout.separate
+        options = {name: value for name, value in groups[0].items() if name not in ("params", "param_names")}
+        numbers = tuple(name for name, value in options.items() if _is_number(value))
+        self._fixed = {name: value for name, value in options.items() if name not in numbers}
+        self._numbers, self._own_numbers = itemgetter(*numbers), itemgetter(*PER_GROUP)
+        vectors, grouped = tuple(blocks[0].state), len(groups) > 1
+        shape = Shape(
+            vectors, tuple(layout.scalars), numbers, self._fixed, grouped, bool(layout.streams), _ROW_SIZE
+        )
+        source = write_kernel(rule, shape)
+        self._kernel, self._stages = jit.build(source.text, str(layout.dtype).split(".")[1]), source.stages
+
+        by_param = {block.params[0]: block for block in blocks}
+        blocks = [by_param[param] for param in layout.params]
+        self._state = [block.state[name] for name in vectors for block in blocks]
+        self._state += [*layout.scalars.values(), layout.step]
+        self._shapes = [(*layout.streams, *param.shape) for param in layout.params]
+        rows = [row for index, block in enumerate(blocks) for row in _rows(index, block)]
+        self._row_count, self._streams = len(rows), layout.streams[0] if layout.streams else 1
+        self._most_threads = self._streams * sum(row[3] for row in rows) // _WEIGHTS_PER_THREAD
+        addresses = np.zeros(2 * len(blocks) + len(self._state), np.int64)
+        values = np.zeros(6 * self._streams + len(numbers) + grouped * len(PER_GROUP) * len(groups))
+        sums = np.zeros((source.sums, self._streams, len(rows) + 1))
+        self._arguments = (self._streams, np.array(rows, np.int64), addresses, values, sums)
+        # Packing is several times quicker than assigning a list to an array.
+        self._put_addresses = partial(Struct(f"{len(addresses)}q").pack_into, addresses.data, 0)
+        self._signal = values[: 6 * self._streams].reshape(6, -1)
+        rest = values[self._signal.size :] if layout.streams else values
+        self._put_numbers = partial(Struct(f"{len(rest)}d").pack_into, rest.data, 0)
+
+    def is_current(self) -> bool:
+        return self._fixed.items() <= self._groups[0].items()
+
+    def update(self, signal: Signal, grads: Mapping[Tensor, Tensor] | None) -> None:
+        layout, groups = self._layout, self._groups
+        dense = self._plain_grads(grads)
+        self._put_addresses(*map(Tensor.data_ptr, dense + layout.params + self._state))
+        numbers = self._numbers(groups[0])
+        if len(groups) > 1:
+            numbers += tuple(number for group in groups for number in self._own_numbers(group))
+        if layout.streams:
+            for cells, field in zip(self._signal, signal, strict=True):
+                cells[:] = field.numpy() if isinstance(field, Tensor) else field
+            self._put_numbers(*numbers)
+        else:
+            self._put_numbers(*signal, *numbers)
+        threads = self._most_threads and min(self._most_threads, torch.get_num_threads())
+        if not (self._in_threads(threads) if threads > 1 else self._run(0, self._stages, 0, self._row_count)):
+            raise NonFiniteError
+        torch.autograd.graph.increment_version(layout.params)
+
+    def _plain_grads(self, grads: Mapping[Tensor, Tensor] | None) -> list[Tensor]:
+        dense, dtype = self._layout.dense_grads(grads), self._layout.dtype
+        for index, (grad, shape) in enumerate(zip(dense, self._shapes, strict=True)):
+            if not (grad.dtype is dtype and grad.is_cpu and grad.is_contiguous() and grad.shape == shape):
+                dense[index] = grad.detach().to("cpu", dtype).expand(shape).contiguous()
+        return dense
+
+    def _run(self, first_stage: int, last_stage: int, first_row: int, last_row: int) -> bool:
+        return self._kernel(first_stage, last_stage, first_row, last_row, *self._arguments)
+
+    def _in_threads(self, threads: int) -> bool:
+        """Each row keeps its own sums, so the result is the same for any number of threads."""
+        shares = pairwise(self._row_count * thread // threads for thread in range(threads + 1))
+        firsts, lasts = zip(*shares, strict=True)
+        with ThreadPoolExecutor(threads) as pool:
+            for stage in range(self._stages - 1):
+                if not all(pool.map(partial(self._run, stage, stage + 1), firsts, lasts)):
+                    return False
+        return self._run(self._stages - 1, self._stages, 0, 0)
+
+
+def _rows(index: int, block: Block) -> list[tuple[int, ...]]:
+    """Stretches of a parameter, each with the distances between streams in its gradient and its state."""
+    size = block.params[0].numel()
+    strides = (size, block.state["trace"].stride(0) if block.streams else 0)
+    starts = range(0, size or 1, _ROW_SIZE)
+    return [(index, block.group, start, min(_ROW_SIZE, size - start), *strides) for start in starts]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | Tensor) and not isinstance(value, bool)
