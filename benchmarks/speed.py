@@ -15,10 +15,12 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     warnings.simplefilter("ignore", FutureWarning)  # from gymnax
     torch.set_num_threads(1)
-    from benchmarks import library, optimizers, training
+    from benchmarks import features, library, optimizers, training
 
     parts = {
         "training": training.main,
+        "features": features.main,
+        "around": features.around_a_run,
         "optimizers": optimizers.main,
         "streams": optimizers.streams,
         "returns": library.lambda_returns,

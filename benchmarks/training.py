@@ -1,6 +1,7 @@
 """Whole ``train.py`` runs with logging on, beside their peers at equal network, batch and update rate."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 from stable_baselines3 import DQN
 
@@ -77,14 +79,20 @@ ROWS: dict[str, tuple[str, dict[str, Callable[[], float]]]] = {
 }
 
 
-def main(repeats: int = 3) -> None:
-    table(["Work", "Peer", "Peer, steps/s", "Compiled", "`compile=false`", "Start-up and the rest"])
+def main() -> None:
+    with tempfile.TemporaryDirectory() as empty:
+        with patch.dict(os.environ, TORCHTRACE_CACHE=empty, TORCHINDUCTOR_CACHE_DIR=empty):
+            compare()
+
+
+def compare(repeats: int = 3) -> None:
+    table(["Work", "Peer", "Peer, steps/s", "Compiled", "`compile=false`", "Start-up", "Compiling"])
     for name, (options, peers) in ROWS.items():
-        train(f"{options} compile=true steps=200")  # fills the cache
+        cold = train(f"{options} compile=true steps=200")[1]
         rounds = [
             (
                 *train(f"{options} compile=true"),
-                train(f"{options} compile=false steps=1500")[0],
+                train(f"{options} compile=false steps=5000")[0],
                 *(peer() for peer in peers.values()),
             )
             for _ in range(repeats)
@@ -92,4 +100,4 @@ def main(repeats: int = 3) -> None:
         compiled, rest, eager, *others = map(median, zip(*rounds, strict=True))
         for peer, theirs in zip(peers, others, strict=True):
             ours = [f"{speed:,.0f} ({speed / theirs:.2g}×)" for speed in (compiled, eager)]
-            row([name, peer, f"{theirs:,.0f}", *ours, f"{rest:.1f} s"])
+            row([name, peer, f"{theirs:,.0f}", *ours, f"{rest:.1f} s", f"{cold - rest:.0f} s"])

@@ -10,6 +10,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 EXPECTED = {
     "q_learning_adam": (500, 8, math.inf),  # the starting point, which need only run
     "sarsa_lambda": (5000, 75, math.inf),
+    "compiled_step": (5000, 75, math.inf),
     "vector_actor_critic": (1200, 75, math.inf),
     "frozen_encoder": (4000, 75, math.inf),
     "dqn_with_q_sigma": (4000, 75, math.inf),

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize("options", AGENTS)
 
 
 def test_compiled_and_eager_steps_agree(options):
-    compiled, eager = (runs.build(f"{options} steps=600 compile={mode}") for mode in ("true", "false"))
+    compiled, eager = (runs.build(f"{options} steps=600 compile={mode}") for mode in ("true", "eager"))
     assert runs.advance(compiled, 120) == runs.advance(eager, 120)
     assert compiled.agent.compiled
     assert not eager.agent.compiled

@@ -58,3 +58,23 @@ def test_auto_explains_once_and_runs_eagerly(function, reason, monkeypatch, tmp_
     assert "\n" not in message
     with pytest.raises(CompileError):
         CompiledStep(function, True)(torch.ones(1))
+
+
+def test_the_rewrites_keep_every_result():
+    def step(a, b, wide, batch, column, row):
+        outer = (column * row).t()
+        hidden = torch.nn.functional.layer_norm(a @ b, [40])
+        products = [
+            hidden @ wide[:40],
+            a.T @ hidden,
+            hidden.T @ a[:, :3],
+            a[5:, 2:] @ b[2:] + 1,
+            (a.T * 2).T[:, :7] @ b[:7],
+            (wide.T * 3) @ (wide + 1)[:, 20:],
+            batch @ batch.mT,
+        ]
+        return (*products, (outer * outer).sum(), hidden * wide[3, 4] * a.amax(1, keepdim=True)[:, :1])
+
+    shapes = [(36, 18), (18, 40), (48, 50), (3, 20, 30), (64, 1), (1, 80)]
+    args = [torch.randn(shape) for shape in shapes]
+    torch.testing.assert_close(CompiledStep(step)(*args), step(*args), rtol=1e-4, atol=1e-4)

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("options", [a for a in A
 
 def test_compiled_equals_eager(options):
     results = []
-    for mode in ("true", "false"):
+    for mode in ("true", "eager"):
         run = runs.build(f"{options} compile={mode}")
         runs.advance(run, 40)
         run.envs.close()
@@ -27,7 +27,9 @@ def test_compiled_equals_eager(options):
     assert_close(*results, rtol=1e-2, atol=1e-3)
 
 
-@pytest.mark.parametrize("mode", ["compile=false steps=500", "compile=true steps=6000"])
+@pytest.mark.parametrize(
+    "mode", ["compile=eager steps=500", "compile=false steps=1500", "compile=true steps=6000"]
+)
 def test_a_kill_at_a_random_moment_changes_nothing(options, mode, tmp_path):
     options += f" {mode} evaluation.times=10 evaluation.episodes=1 log_every=25"
     runs.train(options, tmp_path / "whole")

@@ -20,6 +20,9 @@ from torchtrace.normalization import RewardScale
 from torchtrace.optim import TraceOptimizer
 from torchtrace.spaces import Task, TimeStep
 
+# With more, a trace's update is quicker in one pass that stores nothing on the way.
+_WEIGHTS_THAT_FIT_IN_CACHE = 1 << 16
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -119,7 +122,10 @@ class Agent:
         self._parts |= {name: part for name, part in parts.items() if part is not None}
 
     def compile(self, step: Callable[..., Any]) -> CompiledStep:
-        self._functions.append(CompiledStep(step, self.setup.compile))
+        weights = sum(map(torch.numel, self.model.parameters()))
+        is_one_trace = bool(self._trace_optimizers) and self.setup.num_envs == 1
+        recompute = is_one_trace and weights > _WEIGHTS_THAT_FIT_IN_CACHE
+        self._functions.append(CompiledStep(step, self.setup.compile, recompute=recompute))
         return self._functions[-1]
 
     @property

@@ -14,6 +14,7 @@ from torchtrace.agents.backlog import Backlog
 from torchtrace.agents.base import Setup, overwrite
 from torchtrace.agents.gradients import stream_gradients
 from torchtrace.agents.prediction import PredictionAgent, state_value
+from torchtrace.compile import CompiledStep
 from torchtrace.optim import TraceOptimizer
 from torchtrace.policies import Fixed
 
@@ -54,6 +55,8 @@ class ForwardPrediction(PredictionAgent):
             self._episode_start = tuple(tensor.clone() for tensor in self._learned())
             self.keep(episode_start=self._episode_start)
         self._observe, self._update = self.compile(self._look), self.compile(self._fit)
+        # Only whole windows have a fixed shape, and each other length would take a trace of its own.
+        self._whole_window = CompiledStep(self._targets_and_weights, setup.compile and "tape")
 
     def end_episodes(self) -> None:
         for waiting in self._backlog.drain():
@@ -83,13 +86,13 @@ class ForwardPrediction(PredictionAgent):
     def _update_oldest(self, waiting: list[Any], due: int) -> None:
         if due:
             rows, numbers = zip(*waiting, strict=True)
-            goals = self._targets_and_weights(*torch.tensor(numbers).T).to(self.device)
+            targets = self._whole_window if len(waiting) == self.view.n else self._targets_and_weights
+            goals = targets(torch.tensor(numbers)).to(self.device)
             for row, goal in zip(rows[:due], goals, strict=False):
                 self._update(row, goal)
 
-    def _targets_and_weights(
-        self, reward: Tensor, value: Tensor, pi: Tensor, mu: Tensor, next_value: Tensor, terminated: Tensor
-    ) -> Tensor:
+    def _targets_and_weights(self, numbers: Tensor) -> Tensor:
+        reward, value, pi, mu, next_value, terminated = numbers.T
         view, window = self.view, dict[str, Any](terminated=terminated, n=self.view.n)
         if view.lam is None:
             target = returns.n_step_return(reward, next_value, gamma=view.gamma, **window)

@@ -1,5 +1,6 @@
 """``torchtrace-train`` and ``python train.py``."""
 
+import gc
 import os
 import re
 import shlex
@@ -76,7 +77,7 @@ def _train(config: Config, folder: RunFolder | None, *, in_sweep: bool = False) 
         resume = shlex.quote(f"resume={shlex.quote(str(folder.path))}")
         stop.message += " Run the same command to go on." if in_sweep else f" Go on with {resume}"
         raise
-    score, mode = summary[run.score.name], "compiled" if summary["compiled"] else "eager"
+    score, mode = summary[run.score.name], "compiled" if summary["compiled"] else "not compiled"
     print(
         f"{config.algo} on {config.env}: {run.score.name} {score:.4g} after {summary['steps']:,} steps "
         f"({summary['steps_per_second']:,.0f} steps/s, {mode})\nResults: {folder.path}"
@@ -87,6 +88,8 @@ def _train(config: Config, folder: RunFolder | None, *, in_sweep: bool = False) 
 
 
 def main() -> None:
+    # Otherwise each full collection, and the exit, would walk through all that torch has imported.
+    gc.freeze()
     prepare()
     # Hydra's parser takes -m only before or after all the options.
     sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: argument not in ("-m", "--multirun"))

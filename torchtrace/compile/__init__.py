@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torchtrace._nest import leaves, map_leaves, with_leaves
 from torchtrace.compile import cache, tape
-from torchtrace.compile.rewrites import DECOMPOSITIONS
 from torchtrace.compile.tracing import trace
 
 __all__ = ["CompileError", "CompileMode", "CompiledStep", "StepMode"]
@@ -108,7 +107,7 @@ class CompiledStep:
         stand_ins = map_leaves(lambda v: v.detach() if isinstance(v, Tensor) else v, args)
         callbacks: list[tape.Callback] = []
         with torch.enable_grad(), tape.recording(None if self.compiled else callbacks):
-            graph = trace(lambda: self._step(*stand_ins), DECOMPOSITIONS if self.compiled else None)
+            graph = trace(lambda: self._step(*stand_ins), for_inductor=self.compiled)
         inputs, result = graph.inputs, graph.result
         sources = {id(value): index for index, value in enumerate(leaves(stand_ins))}
         slots = [(slot, sources[id(tensor)]) for slot, tensor in enumerate(inputs) if id(tensor) in sources]

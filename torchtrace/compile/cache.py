@@ -23,6 +23,7 @@ _OPTIONS: dict[str, Any] = {
     "aot_inductor.compile_wrapper_opt_level": "O2",
     "aot_inductor.allow_stack_allocation": True,
     "aot_inductor.enable_line_tables": False,
+    "cpp.enable_floating_point_contract_flag": "fast",
     # It would undo the rewrites.
     "pattern_matcher": False,
 }

@@ -6,24 +6,54 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 aten = torch.ops.aten
 
-# Up to this many multiply-adds, a call to BLAS costs more than the arithmetic.
-_LARGEST_FUSED = 1 << 12
-_LARGEST_FUSED_VECTOR = 1 << 15
+# Up to this many multiply-adds, loops that fuse with their neighbours beat a call to BLAS. MKL, which
+# torch uses on x86, keeps its best kernels for Intel's processors.
+_LARGEST_FUSED = 1 << (25 if "AMD" in str(torch.cpu.get_capabilities().get("cpu_name")) else 21)
+_LARGEST_PLAIN = 1 << 12
+# As many sums at once as keep the multipliers busy, and still fit in the registers.
+_BANDS = 8
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
     (rows, shared), columns = left.shape[-2:], right.shape[-1]
     work = rows * shared * columns
-    if not left.is_cpu:
+    if not left.is_cpu or left.dtype not in (torch.float32, torch.float64):
         return NotImplemented
     if shared == 1:
         return left * right
-    if work <= (_LARGEST_FUSED_VECTOR if rows <= 2 else _LARGEST_FUSED):
+    if work * math.prod(left.shape[:-2]) > _LARGEST_FUSED:
+        return NotImplemented
+    if work <= _LARGEST_PLAIN or min(rows, shared, columns) <= 2:
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
-    return NotImplemented
+    if shared % 2:
+        return NotImplemented
+    return _banded(right.mT, left.mT).mT if columns < 8 <= rows else _banded(left, right)
+
+
+def _banded(left: Tensor, right: Tensor) -> Tensor:
+    """Inductor fuses the bands into one loop, in which they share each load from ``right``.
+
+    Taking every other entry of ``left`` leaves the columns as the only axis that it can vectorise.
+    """
+    left = _stored(left) if left.is_contiguous() else _stored(left.mT.contiguous()).mT
+    right, count = _stored(right.contiguous()).unsqueeze(-3), math.gcd(left.shape[-2], _BANDS)
+    even, odd = right[..., 0::2, :], right[..., 1::2, :]
+    bands = (left[..., start::count, :, None] for start in range(count))
+    sums = [(band[..., 0::2, :] * even + band[..., 1::2, :] * odd).sum(-2) for band in bands]
+    return torch.stack(sums, -2).flatten(-3, -2)
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    return tensor.as_strided(tensor.shape, tensor.stride()) if can_store(tensor) else tensor
+
+
+def can_store(tensor: Tensor) -> bool:
+    """Whether ``as_strided`` is safe as a way to make Inductor store a value, rather than repeat its work."""
+    return tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
 
 
 def _linear(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
@@ -32,6 +62,13 @@ def _linear(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
         return NotImplemented
     product = _product(left, right)
     return (left @ right if product is NotImplemented else product) + bias
+
+
+def _in_parts(operation: Any) -> Callable[..., Any]:
+    """Inductor would take it apart too, but only after ``passes`` has had its turn."""
+    return lambda first, *rest: (
+        decomposition_table[operation](first, *rest) if first.is_cpu else NotImplemented
+    )
 
 
 def _power(base: float, exponent: Tensor) -> Any:
@@ -44,4 +81,5 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.bmm.default: _product,
     aten.addmm.default: _linear,
     aten.pow.Scalar: _power,
+    **{op: _in_parts(op) for op in (aten.native_layer_norm.default, aten.native_layer_norm_backward.default)},
 }

@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torchtrace._nest import Nest, leaves, map_leaves
+from torchtrace.compile.passes import improve
+from torchtrace.compile.rewrites import DECOMPOSITIONS
 
 aten = torch.ops.aten
 
@@ -28,7 +30,7 @@ class Graph:
     """The bytes that all its operations' results would take if none were freed."""
 
 
-def trace(step: Callable[[], Any], rewrites: dict[Any, Any] | None = None) -> Graph:
+def trace(step: Callable[[], Any], *, for_inductor: bool = True) -> Graph:
     """Record ``step`` on fake tensors, so that nothing it would change in place is changed."""
     results, stand_ins = [], _StandIns()
 
@@ -43,6 +45,7 @@ def trace(step: Callable[[], Any], rewrites: dict[Any, Any] | None = None) -> Gr
     # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.
     was_compiling, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
     try:
+        rewrites = DECOMPOSITIONS if for_inductor else None
         module = make_fx(flat_step, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)()
     finally:
         torch.compiler._is_compiling_flag = was_compiling
@@ -50,6 +53,8 @@ def trace(step: Callable[[], Any], rewrites: dict[Any, Any] | None = None) -> Gr
         raise RuntimeError("it reads the value of a tensor, as .item() does")
     values = tree_leaves([node.meta.get("val") for node in module.graph.nodes if node.op == "call_function"])
     size = sum(value.nbytes for value in values if isinstance(value, Tensor) and not value._is_view())
+    if for_inductor:
+        improve(module.graph)
     module, inputs = _lift_tensors(module)
     originals = {fake: real for real, fake in stand_ins.fakes.items()}
     inputs = [originals.get(tensor, tensor) for tensor in inputs]
