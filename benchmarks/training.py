@@ -80,9 +80,11 @@ ROWS: dict[str, tuple[str, dict[str, Callable[[], float]]]] = {
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as empty:
-        with patch.dict(os.environ, TORCHTRACE_CACHE=empty, TORCHINDUCTOR_CACHE_DIR=empty):
-            compare()
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        patch.dict(os.environ, TORCHTRACE_CACHE=empty, TORCHINDUCTOR_CACHE_DIR=empty),
+    ):
+        compare()
 
 
 def compare(repeats: int = 3) -> None:

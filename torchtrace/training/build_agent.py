@@ -185,7 +185,7 @@ class _Builder:
         options = {
             "trace": config.trace if uses_traces(config) else "accumulating",
             "streams": streams,
-            "compile": self.setup.compile and "auto",
+            "compile": config.compile != "eager" and "auto",
             **options,
         }
         return trace_optimizer(config, module, self.learning_rate() if lr is None else lr, **options)
