@@ -46,7 +46,7 @@ def main() -> None:
 def streams() -> None:
     """A whole step of a 128-128 MLP, gradients included, by the linear route and by ``td_loss``."""
     counts = (1, 4, 16, 64, 256)
-    table(["ms a step", *(f"{count} streams" for count in counts)])
+    table(["ms a step", *(f"{count} stream{'s' * (count > 1)}" for count in counts)])
     times = [microseconds(*stream_steps(count), rounds=3) for count in counts]
     for name, column in zip(("`per_stream_grads`", "`td_loss`"), zip(*times, strict=True), strict=True):
         row([name, *(f"{each / 1000:.2f}" for each in column)])
