@@ -78,3 +78,24 @@ def test_the_rewrites_keep_every_result():
     shapes = [(36, 18), (18, 40), (48, 50), (3, 20, 30), (64, 1), (1, 80)]
     args = [torch.randn(shape) for shape in shapes]
     torch.testing.assert_close(CompiledStep(step)(*args), step(*args), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("edit", "scale", "dtype"),
+    [
+        (lambda outer: None, 1e25, torch.float32),
+        (lambda outer: outer[0].zero_(), 1, torch.float32),
+        (lambda outer: torch._foreach_mul_([outer.detach()], 0.5), 1, torch.float32),
+        (lambda outer: None, 200, torch.uint8),
+    ],
+)
+def test_the_norm_of_an_outer_product_is_factored_only_where_that_is_right(edit, scale, dtype):
+    column, row = (torch.rand(32, 1) * scale).to(dtype), torch.rand(32) / scale
+
+    def step():
+        outer = column * row
+        edit(outer)
+        return (outer * outer).sum()
+
+    graph = trace(step)
+    torch.testing.assert_close(graph.module(*graph.inputs)[0], step())

@@ -74,17 +74,46 @@ def test_an_option_that_is_not_a_number_may_change_too():
     assert weight.item() == 1
 
 
-def test_a_rule_that_branches_runs_on_tensors(caplog):
+def test_gradients_need_not_be_plain_memory():
+    first, second = (torch.ones(1, requires_grad=True) for _ in range(2))
+    optimizer = TDLambda([first, second], lr=1, lam=0)
+    optimizer.step(td_error=1.0, grads={first: second.detach(), second: first.detach()})
+    assert (first.item(), second.item()) == (2, 2)
+    first.sgn().sum().backward()
+    second.grad = torch.tensor([1j]).conj().imag
+    optimizer.step(td_error=1.0)
+    assert (first.item(), second.item()) == (2, 1)
+
+
+@pytest.mark.parametrize("replace", [torch.Tensor.clone, torch.Tensor.half])
+def test_state_and_groups_may_be_edited(replace):
+    params = [torch.zeros(2, requires_grad=True) for _ in range(2)]
+    optimizer = TDLambda([{"params": params, "note": 1.0}], lr=1, gamma=0.5, lam=1, streams=2)
+    edits = [
+        lambda: optimizer.state[params[0]].update(visits=0),
+        lambda: optimizer.add_param_group({"params": []}),
+        lambda: optimizer.param_groups[0].pop("note"),
+        lambda: setattr(trace := optimizer.state[params[0]]["trace"], "data", replace(trace.data)),
+    ]
+    for edit in [lambda: None, *edits]:
+        edit()
+        optimizer.step(td_error=torch.ones(2), grads=dict.fromkeys(params, torch.ones(2, 2)))
+    assert torch.cat(params).tolist() == [1 + 1.5 + 1.75 + 1.875 + 1.9375] * 4
+
+
+def test_a_users_rule_runs_its_python_every_step_unless_compiled():
     class Picky(TDLambda):
+        boost = 1
+
         @staticmethod
         def rule(step, state, options):
-            return step.grad * (0 if step.td_error == 2 else 1)
+            return step.grad * (0 if step.td_error == 2 else Picky.boost)
 
     weight = torch.zeros(1, requires_grad=True)
     optimizer = Picky([weight], lr=1)
-    for td_error in (1.0, 2.0, 3.0):
-        optimizer.step(td_error=td_error, grads={weight: torch.ones(1)})
-    assert weight.item() == 2
-    assert caplog.text.count("branches on a value") == 1
-    with pytest.raises(CompileError):
+    for number in (1.0, 2.0, 3.0):
+        Picky.boost = number
+        optimizer.step(td_error=number, grads={weight: torch.ones(1)})
+    assert weight.item() == 4
+    with pytest.raises(CompileError, match="branches on a value"):
         Picky([weight], lr=1, compile=True).step(td_error=1.0)

@@ -77,9 +77,53 @@ def test_the_optimizer_acts_at_its_place_in_the_step():
     step = CompiledStep(learn, "tape")
     sums = [[each.item() for each in step(torch.tensor(1.0), torch.ones(2))] for _ in range(3)]
     assert sums == [[0, 1], [1, 2.5], [2.5, 4.25]]
+    step(torch.tensor(torch.nan), torch.ones(2))
     with pytest.raises(FloatingPointError):
-        step(torch.tensor(torch.nan), torch.ones(2))
+        optimizer.check_finite()
     assert weight.sum() == 4.25
+
+
+def test_an_option_may_be_an_argument():
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = TDLambda([weight], lr=1, lam=0)
+
+    def learn(lr):
+        optimizer.param_groups[0]["lr"] = lr
+        optimizer.step(td_error=1.0, grads={weight: torch.ones(1)})
+
+    step = CompiledStep(learn, "tape")
+    step(torch.tensor(1.0))
+    step(torch.tensor(10.0))
+    assert weight.item() == 11
+
+
+def test_it_follows_tensors_whose_memory_moves():
+    weight = torch.ones(4)
+    step = CompiledStep(lambda x: x * weight, "tape")
+    with torch.inference_mode():
+        assert step(torch.ones(4)).sum() == 4
+    weight.share_memory_().fill_(2)
+    assert step(torch.ones(4)).sum() == 8
+    weight.data = torch.full([4], 3.0)
+    assert step(torch.ones(4)).sum() == 12
+    assert step._mode == "tape"
+
+
+def test_rehearsing_leaves_batch_statistics_alone():
+    norm = torch.nn.BatchNorm1d(2)
+    CompiledStep(norm, "tape")(torch.ones(4, 2))
+    assert_close(norm.running_mean, torch.full([2], 0.1))
+
+
+def test_an_operation_may_change_its_argument_and_return_nothing():
+    @torch.library.custom_op("tests::bump", mutates_args=["count"])
+    def bump(count: torch.Tensor) -> None:
+        count.add_(1)
+
+    count = torch.zeros(())
+    step = CompiledStep(lambda: bump(count), "tape")
+    step(), step()
+    assert (count.item(), step._mode) == (2, "tape")
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,11 @@ class CompiledStep:
         # Stand-ins keep an argument apart from the same tensor passed twice or also used as state.
         stand_ins = map_leaves(lambda v: v.detach() if isinstance(v, Tensor) else v, args)
         callbacks: list[tape.Callback] = []
-        with torch.enable_grad(), tape.recording(None if self.compiled else callbacks):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            tape.recording(None if self.compiled else callbacks),
+        ):
             graph = trace(lambda: self._step(*stand_ins), for_inductor=self.compiled)
         inputs, result = graph.inputs, graph.result
         sources = {id(value): index for index, value in enumerate(leaves(stand_ins))}

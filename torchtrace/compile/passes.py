@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from torchtrace.compile.effects import memory, written
 from torchtrace.compile.rewrites import can_store
 
 aten = torch.ops.aten
@@ -15,15 +16,16 @@ _RESHAPES = (aten.t.default, aten.view.default, aten.detach.default, aten.transp
 
 
 def improve(graph: Graph) -> None:
-    for node in list(graph.nodes):
-        if node.target is aten.sum.default:
-            _factor_square_sum(graph, node)
+    changed = [target for node in graph.nodes for target in written(node.target, node.args, node.kwargs)]
+    unsteady = memory([node.meta.get("val") for node in changed if isinstance(node, Node)])
+    for node in graph.find_nodes(op="call_function", target=aten.sum.default):
+        _factor_square_sum(graph, node, unsteady)
     for node in list(graph.nodes):
         if _size(node) >= _LARGE and torch.Tag.pointwise in getattr(node.target, "tags", ()):
             _store_small_operands(graph, node)
 
 
-def _factor_square_sum(graph: Graph, total: Node) -> None:
+def _factor_square_sum(graph: Graph, total: Node, unsteady: set[Any]) -> None:
     """‖a ⊗ b‖² = ‖a‖² ‖b‖². One sample's gradient for a linear layer is such a product."""
     square: Any = total.args[0]
     if square.target is not aten.mul.Tensor or square.args[0] is not square.args[1] or total.kwargs:
@@ -33,15 +35,18 @@ def _factor_square_sum(graph: Graph, total: Node) -> None:
         product = product.args[0]
     factors = product.all_input_nodes
     is_outer = len(factors) == 2 and _size(factors[0]) * _size(factors[1]) == _size(product) >= _LARGE
-    if product.target is aten.mul.Tensor and is_outer:
-        with graph.inserting_before(product):
-            norms = [
-                graph.call_function(aten.sum.default, (graph.call_function(aten.mul.Tensor, (f, f)),))
-                for f in factors
-            ]
-            total.replace_all_uses_with(
-                graph.call_function(aten.mul.Tensor, tuple(norms)), propagate_meta=True
-            )
+    if product.target is not aten.mul.Tensor or not is_outer:
+        return
+    values = [node.meta["val"] for node in (product, square, *factors)]
+    if memory(values[:2]) & unsteady or any(value.dtype != torch.float32 for value in values):
+        return
+    with graph.inserting_before(product):
+        call = graph.call_function
+        # In float32 a factor's square could overflow where the product's does not.
+        wide = [call(aten._to_copy.default, (factor,), {"dtype": torch.float64}) for factor in factors]
+        norms = tuple(call(aten.sum.default, (call(aten.mul.Tensor, (each, each)),)) for each in wide)
+        narrow = call(aten._to_copy.default, (call(aten.mul.Tensor, norms),), {"dtype": torch.float32})
+    total.replace_all_uses_with(narrow, propagate_meta=True)
 
 
 def _store_small_operands(graph: Graph, node: Node) -> None:

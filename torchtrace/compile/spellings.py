@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from torchtrace.compile.effects import memory
+
 Call = Callable[[], Any]
 Array = np.ndarray
 
@@ -26,7 +28,7 @@ def spell(operation: Any, args: Any, kwargs: Any, result: Any) -> list[Call]:
         except (TypeError, RuntimeError):  # an overload, option or tensor that the spelling does not cover
             pass
     call = partial(operation._op, *args, **kwargs)
-    if operation._schema.is_mutable and operation.overloadpacket.__name__.endswith("_"):
+    if memory(result) <= memory((args, kwargs)):
         return [call]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]

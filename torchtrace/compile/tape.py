@@ -3,9 +3,8 @@
 Since no buffer ever moves, views and constants are worked out once, and the rest is a list of calls.
 """
 
-import itertools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from operator import getitem
@@ -18,6 +17,7 @@ from torch.fx import Node, map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torchtrace._nest import Nest, leaves, with_leaves
+from torchtrace.compile.effects import memory, written
 from torchtrace.compile.spellings import Call, spell
 from torchtrace.compile.tracing import Graph
 
@@ -72,44 +72,59 @@ class Tape:
     """``arguments`` says which inputs differ from call to call. They are copied in, and back if changed."""
 
     def __init__(self, graph: Graph, callbacks: list[Callback], arguments: list[int]) -> None:
-        self._inputs = [
-            t.detach().clone() if k in arguments else t.detach() for k, t in enumerate(graph.inputs)
-        ]
-        entries, self._outputs = _rehearse(graph, self._inputs)
-        written = _memory([_written_tensors(entry) for entry in entries])
-        self._arguments = arguments
-        self._changed = [slot for slot in arguments if _memory(self._inputs[slot]) & written]
-        self._calls = _plan(entries, callbacks, varying=written | _memory(self._inputs))
+        self._graph, self._callbacks, self._arguments = graph, callbacks, arguments
+        self._standing = [tensor for slot, tensor in enumerate(graph.inputs) if slot not in arguments]
+        self._record()
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        if self._addresses != list(map(Tensor.data_ptr, self._standing)):
+            self._record()
         for slot in self._arguments:
             self._inputs[slot].copy_(inputs[slot].detach())
-        with np.errstate(all="ignore"):
+        # Some operations keep what their backward pass needs only while gradients are on.
+        with np.errstate(all="ignore"), torch.set_grad_enabled(True):
             for call in self._calls:
                 call()
         for slot in self._changed:
             inputs[slot].detach().copy_(self._inputs[slot])
         return [output.clone() for output in self._outputs]
 
+    def _record(self) -> None:
+        with torch.inference_mode(False), torch.enable_grad():
+            self._inputs = [tensor.detach() for tensor in self._graph.inputs]
+            for slot in self._arguments:
+                self._inputs[slot] = self._inputs[slot].clone()
+            entries, self._outputs = _rehearse(self._graph, self._inputs)
+            changed = memory([written(*entry[:3]) for entry in entries])
+            self._changed = [slot for slot in self._arguments if memory(self._inputs[slot]) & changed]
+            self._calls = _plan(entries, self._callbacks, varying=changed | memory(self._inputs))
+        self._addresses = list(map(Tensor.data_ptr, self._standing))
+
 
 def _rehearse(graph: Graph, inputs: list[Tensor]) -> tuple[list[_Entry], list[Tensor]]:
     """Run the graph in torch and undo its effects. Its results become the standing buffers."""
-    nodes, entries, standing = graph.module.graph, [], _memory(inputs)
+    nodes, entries = graph.module.graph, []
     values: dict[Node, Any] = dict(zip(nodes.find_nodes(op="placeholder"), inputs, strict=True))
-    with ExitStack() as undo:
-        undo.enter_context(torch.random.fork_rng(devices=[]))
+    with _restoring(inputs), torch.random.fork_rng(devices=[]):
         for node in (node for node in nodes.nodes if node.op == "call_function"):
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-            if node.target is getitem:
-                values[node] = getitem(*args)
-                continue
-            entry = _Entry(node.target, _aliases(tuple(args)), _aliases(dict(kwargs)), None)
-            for tensor in _written_tensors(entry):
-                if _memory(tensor) & standing:
-                    undo.callback(tensor.copy_, tensor.clone())
+            given = _aliases((tuple(args), dict(kwargs)))
             values[node] = None if node.target is _CALL_BACK else node.target(*args, **kwargs)
-            entries.append(entry._replace(result=_aliases(values[node])))
+            if node.target is not getitem:
+                entries.append(_Entry(node.target, given[0], given[1], _aliases(values[node])))
     return entries, [values[node] for node in tree_leaves(nodes.output_node().args)]
+
+
+@contextmanager
+def _restoring(tensors: list[Tensor]) -> Iterator[None]:
+    """Every tensor is saved, since batch normalisation changes its statistics without declaring it."""
+    saved = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, before in zip(tensors, saved, strict=True):
+            if not tensor.equal(before):
+                tensor.copy_(before)
 
 
 def _plan(entries: list[_Entry], callbacks: list[Callback], varying: set[Any]) -> list[Call]:
@@ -119,8 +134,8 @@ def _plan(entries: list[_Entry], callbacks: list[Callback], varying: set[Any]) -
         if entry.operation is _CALL_BACK:
             calls.append(callbacks[entry.args[0]](entry.args[1]))
             continue
-        read, made = _memory((entry.args, entry.kwargs)), _memory(entry.result)
-        is_view = made <= read and not _written_tensors(entry)
+        read, made = memory((entry.args, entry.kwargs)), memory(entry.result)
+        is_view = made <= read and not written(*entry[:3])
         is_random = torch.Tag.nondeterministic_seeded in entry.operation.tags
         if entry.operation.overloadpacket in _SHAPE_ONLY:
             read = set()
@@ -133,14 +148,3 @@ def _plan(entries: list[_Entry], callbacks: list[Callback], varying: set[Any]) -
 def _aliases(values: Any) -> Any:
     """They keep their shapes, should a later operation change the originals' in place."""
     return tree_map_only(Tensor, Tensor.detach, values)
-
-
-def _memory(values: Any) -> set[Any]:
-    return {leaf.untyped_storage() for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
-
-
-def _written_tensors(entry: _Entry) -> list[Tensor]:
-    if torch.Tag.inplace_view in entry.operation.tags:
-        return []
-    given = itertools.zip_longest(entry.operation._schema.arguments, entry.args)
-    return tree_leaves([entry.kwargs.get(arg.name, value) for arg, value in given if arg.is_write])

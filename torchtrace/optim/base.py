@@ -47,7 +47,8 @@ class TraceOptimizer(torch.optim.Optimizer):
         distributed: under ``torch.distributed``, start from rank 0's weights and average the ranks'
             updates, each from its own traces. Do not wrap the model in ``DistributedDataParallel``.
         compile: whether to run the rule on the CPU as one kernel, which takes about a second to build
-            at the first step. "auto" says why and uses tensor operations where True would raise.
+            at the first step. "auto" does so for the built-in rules. A kernel runs the rule's Python
+            once, so any number that changes must be an option or state.
     """
 
     trace_kinds: ClassVar[tuple[str, ...]] = ("accumulating",)

@@ -1,6 +1,7 @@
 """Chooses how each step of an optimizer is carried out. Both engines run the same rule."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torchtrace.optim import distributed
 from torchtrace.optim.device import DeviceEngine
 from torchtrace.optim.kernel import KernelEngine
 from torchtrace.optim.layout import Layout
-from torchtrace.optim.rule import Flag, Rule
+from torchtrace.optim.rule import Flag, NonFiniteError, Rule
 from torchtrace.optim.signal import PlainReader, Signal, SignalReader
 
 
@@ -23,7 +24,11 @@ class Engines:
         self._shared, self._mode = shared, compile
         self.device = DeviceEngine(layout, shared=shared)
         self._kernel: KernelEngine | None = None
-        self._kernel_suits = bool(compile) and KernelEngine.suits(layout)
+        # A kernel runs the rule's Python once, which a user's own rule may not expect.
+        is_ours = getattr(rule, "__module__", "").startswith("torchtrace.")
+        self._kernel_suits = (compile is True or (compile == "auto" and is_ours)) and KernelEngine.suits(
+            layout
+        )
         dutch = groups[0]["trace"] == "dutch"
         self._reader = self._eager_reader = SignalReader(layout, dutch=dutch)
         if self._kernel_suits and not layout.streams:
@@ -38,14 +43,21 @@ class Engines:
         if is_ordinary and self._kernel_suits:
             if not torch.compiler.is_compiling():
                 if kernel := self._current_kernel():
-                    return kernel.update(signal, grads)
-            elif tape.is_recording() and self._current_kernel():
-                return tape.call_back(self._update_from_tape, signal, tuple(self._layout.dense_grads(grads)))
+                    return kernel.update(signal, grads, self._groups)
+            elif tape.is_recording() and (kernel := self._current_kernel()):
+                dense, groups = tuple(self._layout.dense_grads(grads)), tuple(self._groups)
+                return tape.call_back(partial(self._update_from_tape, kernel), signal, dense, groups)
         with torch.no_grad():
             return self.device.update(self._rule, self._groups, signal, grads, scale, skip)
 
-    def _update_from_tape(self, signal: Signal, grads: tuple[Tensor, ...]) -> None:
-        self.update(signal, dict(zip(self._layout.params, grads, strict=True)), None, False)
+    def _update_from_tape(self, kernel: KernelEngine, signal: Signal, grads: Any, groups: Any) -> None:
+        layout = self._layout
+        if not layout.is_intact():
+            raise RuntimeError("the optimizer's parameters or state have changed: call the step's reset()")
+        try:
+            kernel.update(signal, dict(zip(layout.params, grads, strict=True)), groups)
+        except NonFiniteError:  # flagged for later, as in machine code
+            layout.non_finite.fill_(True)
 
     def _current_kernel(self) -> KernelEngine | None:
         """Built at the first step that needs it, since a compiled step function needs none."""

@@ -13,6 +13,8 @@ from numba.extending import intrinsic
 @functools.cache
 def build(source: str, dtype: str) -> Callable[..., bool]:
     """Compile ``kernel`` from ``source``, among the names that ``kernel_source`` takes for granted."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
     real = np.dtype(dtype).type
     names: dict[str, Any] = {
         "real": real,

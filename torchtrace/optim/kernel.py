@@ -26,7 +26,7 @@ _WEIGHTS_PER_THREAD = 1 << 20
 
 
 class KernelEngine:
-    """The kernel takes bare addresses, so every tensor's layout is checked before each call."""
+    """The kernel takes bare addresses, so it may run only while its layout is intact."""
 
     @staticmethod
     def suits(layout: Layout) -> bool:
@@ -42,6 +42,7 @@ class KernelEngine:
         options = {name: value for name, value in groups[0].items() if name not in ("params", "param_names")}
         numbers = tuple(name for name, value in options.items() if _is_number(value))
         self._fixed = {name: value for name, value in options.items() if name not in numbers}
+        self._keys = set(groups[0])
         self._numbers, self._own_numbers = itemgetter(*numbers), itemgetter(*PER_GROUP)
         vectors, grouped = tuple(blocks[0].state), len(groups) > 1
         shape = Shape(
@@ -52,8 +53,8 @@ class KernelEngine:
 
         by_param = {block.params[0]: block for block in blocks}
         blocks = [by_param[param] for param in layout.params]
-        self._state = [block.state[name] for name in vectors for block in blocks]
-        self._state += [*layout.scalars.values(), layout.step]
+        state = [block.state[name] for name in vectors for block in blocks]
+        self._state = [tensor.data_ptr() for tensor in (*state, *layout.scalars.values(), layout.step)]
         self._shapes = [(*layout.streams, *param.shape) for param in layout.params]
         rows = [row for index, block in enumerate(blocks) for row in _rows(index, block)]
         self._row_count, self._streams = len(rows), layout.streams[0] if layout.streams else 1
@@ -69,12 +70,22 @@ class KernelEngine:
         self._put_numbers = partial(Struct(f"{len(rest)}d").pack_into, rest.data, 0)
 
     def is_current(self) -> bool:
-        return self._fixed.items() <= self._groups[0].items()
+        options = self._groups[0]
+        return options.keys() == self._keys and self._fixed.items() <= options.items()
 
-    def update(self, signal: Signal, grads: Mapping[Tensor, Tensor] | None) -> None:
-        layout, groups = self._layout, self._groups
-        dense = self._plain_grads(grads)
-        self._put_addresses(*map(Tensor.data_ptr, dense + layout.params + self._state))
+    def update(self, signal: Signal, grads: Mapping[Tensor, Tensor] | None, groups: Any) -> None:
+        layout, dtype = self._layout, self._layout.dtype
+        dense, held = layout.dense_grads(grads), [*map(Tensor.data_ptr, layout.params), *self._state]
+        for index, (grad, shape) in enumerate(zip(dense, self._shapes, strict=True)):
+            is_plain = grad.dtype is dtype and grad.is_cpu and grad.is_contiguous() and not grad.is_neg()
+            if not (is_plain and grad.shape == shape):
+                dense[index] = _fresh(grad, shape, dtype)
+        sources = list(map(Tensor.data_ptr, dense))
+        # Autograd's zeros have no memory at all, and a gradient must not change while it is read.
+        if not all(sources) or not set(sources).isdisjoint(held):
+            dense = [_fresh(grad, grad.shape, dtype) for grad in dense]
+            sources = list(map(Tensor.data_ptr, dense))
+        self._put_addresses(*sources, *held)
         numbers = self._numbers(groups[0])
         if len(groups) > 1:
             numbers += tuple(number for group in groups for number in self._own_numbers(group))
@@ -88,13 +99,6 @@ class KernelEngine:
         if not (self._in_threads(threads) if threads > 1 else self._run(0, self._stages, 0, self._row_count)):
             raise NonFiniteError
         torch.autograd.graph.increment_version(layout.params)
-
-    def _plain_grads(self, grads: Mapping[Tensor, Tensor] | None) -> list[Tensor]:
-        dense, dtype = self._layout.dense_grads(grads), self._layout.dtype
-        for index, (grad, shape) in enumerate(zip(dense, self._shapes, strict=True)):
-            if not (grad.dtype is dtype and grad.is_cpu and grad.is_contiguous() and grad.shape == shape):
-                dense[index] = grad.detach().to("cpu", dtype).expand(shape).contiguous()
-        return dense
 
     def _run(self, first_stage: int, last_stage: int, first_row: int, last_row: int) -> bool:
         return self._kernel(first_stage, last_stage, first_row, last_row, *self._arguments)
@@ -116,6 +120,10 @@ def _rows(index: int, block: Block) -> list[tuple[int, ...]]:
     strides = (size, block.state["trace"].stride(0) if block.streams else 0)
     starts = range(0, size or 1, _ROW_SIZE)
     return [(index, block.group, start, min(_ROW_SIZE, size - start), *strides) for start in starts]
+
+
+def _fresh(grad: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu").copy_(grad.detach())
 
 
 def _is_number(value: Any) -> bool:

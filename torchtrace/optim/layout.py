@@ -40,7 +40,11 @@ class Layout:
         # Frozen parameters lose their state, so that an old trace cannot come back when they thaw.
         before = dict(self._state)
         for param in self.params:
-            if any(held.shape != (*streams, *param.shape) for held in before.get(param, {}).values()):
+            if any(
+                held.shape != (*streams, *param.shape)
+                for held in [before.get(param, {}).get(name) for name in weight_state]
+                if held is not None
+            ):
                 raise ValueError(
                     "a parameter has changed shape since its trace was made: build a new optimizer"
                 )
@@ -54,7 +58,7 @@ class Layout:
                     self._state[param][name] = view
         # A compiler fuses better when it sees each parameter in its own shape.
         self.separate = [
-            Block([param], block.group, streams, self.dtype, self._state[param])
+            Block([param], block.group, streams, self.dtype, dict(self._state[param]))
             for block in self.packed
             for param in block.params
         ]
@@ -66,6 +70,7 @@ class Layout:
             self._state[SHARED][name].copy_(tensor)
 
         self._held = [(key, name, t) for key, entry in self._state.items() for name, t in entry.items()]
+        self._tensors = [tensor for _, _, tensor in self._held]
         self._signature = self._describe()
 
     def is_current(self, optimizer: torch.optim.Optimizer) -> bool:
@@ -73,9 +78,13 @@ class Layout:
         return (
             optimizer.state is state
             and optimizer.param_groups is self._groups
-            and self._describe() == self._signature
+            and self.is_intact()
             and all(state[key].get(name) is tensor for key, name, tensor in self._held)
         )
+
+    def is_intact(self) -> bool:
+        """Whether the parameters keep their form, and the state its place in memory."""
+        return self._describe() == self._signature
 
     def dense_grads(self, grads: Mapping[Tensor, Tensor] | None) -> list[Tensor]:
         """A gradient for each of ``params``, from ``grads`` or else ``.grad``. A missing one is zero."""
@@ -92,14 +101,15 @@ class Layout:
     def _carried_over(self, held: Tensor | None, param: Tensor) -> Tensor:
         if held is None:
             return self._zeros((*self.streams, *param.shape), self.dtype)
-        return held.to(self.device, copy=True)
+        return held.to(self.device, self.dtype, copy=True)
 
-    def _describe(self) -> list[Any]:
-        return [
+    def _describe(self) -> tuple[Any, ...]:
+        params = [
             (id(p), p.requires_grad, p.dtype, p.device, p.shape, p.is_contiguous())
-            for g in self._groups
-            for p in g["params"]
+            for group in self._groups
+            for p in group["params"]
         ]
+        return params, len(self._groups), *map(Tensor.data_ptr, self._tensors)
 
     def _zeros(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.device)
