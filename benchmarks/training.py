@@ -63,7 +63,7 @@ ROWS: dict[str, tuple[str, dict[str, Callable[[], float]]]] = {
         },
     ),
     "Q(λ), Stream-X, MinAtar Breakout": (
-        f"{STREAM_X} preset=minatar steps=20000",
+        f"{STREAM_X} preset=minatar normalize.observations=true steps=20000",
         {
             "plain PyTorch": partial(plain, "MinAtar", 128, "streamx", watkins=True),
             "jitted JAX": partial(jitted, "Breakout-MinAtar", 128),

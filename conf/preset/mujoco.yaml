@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /optimizer: intentional
+
 preset: mujoco
 env: Hopper-v5
 steps: 2_000_000

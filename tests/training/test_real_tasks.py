@@ -6,7 +6,7 @@ import torch
 
 from tests import runs
 from tests.tasks import SPACES
-from torchtrace.cli.compose import load_config
+from torchtrace.cli.compose import CONF, load_config
 from torchtrace.errors import UsageError
 from torchtrace.images import ImageFeatures
 from torchtrace.spaces import Field
@@ -124,7 +124,7 @@ def test_a_missing_extra_is_named(preset, module, package, monkeypatch):
         runs.build(f"preset={preset}")
 
 
-@pytest.mark.parametrize("preset", ["minatar", "atari", "box2d", "mujoco"])
+@pytest.mark.parametrize("preset", sorted(file.stem for file in CONF.glob("preset/*.yaml")))
 @pytest.mark.parametrize("algo", ["qsigma", "q_lambda", "actor_critic"])
 def test_presets_compose_and_yield_to_the_command_line(preset, algo):
     assert (

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchtrace.compile import CompileMode, give_up, tape
+from torchtrace.compile import CompileMode, tape
+from torchtrace.compile.step import give_up
 from torchtrace.optim import distributed
 from torchtrace.optim.device import DeviceEngine
 from torchtrace.optim.kernel import KernelEngine

@@ -7,11 +7,7 @@ from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
 from torchtrace.optim.base import TraceOptimizer
-from torchtrace.optim.maths import (
-    Value,
-    maximum,
-    total,
-)
+from torchtrace.optim.maths import Value, maximum, total
 from torchtrace.optim.rule import Step
 from torchtrace.optim.traces import accumulate
 

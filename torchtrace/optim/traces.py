@@ -2,12 +2,7 @@
 
 from types import SimpleNamespace
 
-from torchtrace.optim.maths import (
-    Value,
-    inner,
-    running_mean,
-    sqrt,
-)
+from torchtrace.optim.maths import Value, inner, running_mean, sqrt
 from torchtrace.optim.rule import Step
 
 

@@ -1,2 +1,2 @@
 # @package _global_
-net: {hidden: [256]}
+net: {hidden: [256], sparsity: 0.9}

@@ -1,0 +1,3 @@
+# @package _global_
+preset: acrobot
+env: Acrobot-v1

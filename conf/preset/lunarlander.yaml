@@ -1,0 +1,3 @@
+# @package _global_
+preset: lunarlander
+env: LunarLander-v3
