@@ -61,6 +61,14 @@ def test_the_diff_is_the_one_between_the_examples():
     assert sorted(shown.splitlines()) == sorted(changed)
 
 
+def test_every_command_in_the_results_composes():
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    commands = re.findall(r"`((?:algo|env|preset)=[^`,]+)`", page)
+    assert len(commands) > 15
+    for options in commands:
+        assert load_config(*options.split()).steps
+
+
 def test_every_option_is_documented_and_every_listed_command_builds():
     page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
     assert [key for key in load_config().flat().keys() - {"net.kind"} if f"`{key}" not in page] == []
