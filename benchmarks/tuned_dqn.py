@@ -4,6 +4,7 @@ It is scored as our runs are, by 20 greedy episodes, halfway through its own bud
 """
 
 import sys
+from statistics import median
 
 import gymnasium as gym
 import torch
@@ -64,7 +65,8 @@ def main(env_id: str, seeds: str = "5") -> None:
     torch.set_num_threads(1)
     halfway, final = zip(*[train(env_id, seed) for seed in range(int(seeds))], strict=True)
     for name, scores in (("halfway", halfway), ("at the end", final)):
-        print(f"{name}: {sorted(scores)}; interquartile mean and interval {estimate(scores)}")
+        _, low, high = estimate(scores)
+        print(f"{name}: median {median(scores):.0f} ({low:.0f} to {high:.0f})")
 
 
 if __name__ == "__main__":
