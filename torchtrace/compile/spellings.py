@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 from torchtrace.compile.effects import memory
 
 Call = Callable[[], Any]
-Array = np.ndarray
 
 _EXACT_IN_NUMPY = (torch.float32, torch.float64, torch.int64, torch.bool)
 
@@ -35,7 +34,7 @@ def spell(operation: Any, args: Any, kwargs: Any, result: Any) -> list[Call]:
     return [lambda: [held.copy_(new) for held, new in zip(result, call(), strict=True) if held is not None]]
 
 
-def _array(value: Any, out: Tensor, dtype: torch.dtype) -> Array:
+def _array(value: Any, out: Tensor, dtype: torch.dtype) -> np.ndarray:
     """An operand without the axes that ``out`` has only one entry on, since plain shapes are quickest."""
     if not isinstance(value, Tensor):
         return torch.tensor(value, dtype=dtype).numpy()
@@ -73,18 +72,20 @@ def _fill_where(out: Tensor, mask: Tensor, source: Any) -> list[Call]:
     return [partial(np.copyto, target, values, "unsafe", flags)]
 
 
-def _reduction(function: Any, *, mean: bool = False) -> Callable[..., list[Call]]:
+def _reduction(function: Any, in_torch: Any) -> Callable[..., list[Call]]:
     def spelling(out: Tensor, source: Tensor, dims: Any = None, keepdim: bool = False) -> list[Call]:
         if source.numel() == out.numel():
             return _copy(out, source.view(out.shape))
         axes = tuple(dim % source.ndim for dim in dims or range(source.ndim))
         # Along a short last axis NumPy is slow, and along a long other one it loses precision.
         if source.numel() > 256:
-            return [partial(_TORCH_REDUCTIONS[function, mean], source, axes, keepdim, out=out)]
+            return [partial(in_torch, source, axes, keepdim, out=out)]
         calls: list[Call] = [
             partial(function.reduce, source.numpy(), axes, out.numpy().dtype, out.numpy(), keepdim)
         ]
-        return calls + (_ufunc(np.divide)(out, out, source.numel() // out.numel()) if mean else [])
+        return calls + (
+            _ufunc(np.divide)(out, out, source.numel() // out.numel()) if in_torch is torch.mean else []
+        )
 
     return spelling
 
@@ -112,7 +113,7 @@ def _lerp(out: Tensor, start: Tensor, end: Tensor, share: Any) -> list[Call]:
     return _steps((np.subtract, gap, end, start), (np.multiply, gap, gap, share), (np.add, out, start, gap))
 
 
-def _square(out: Tensor, base: Any, exponent: Any) -> list[Call]:
+def _power(out: Tensor, base: Any, exponent: Any) -> list[Call]:
     is_square = not isinstance(exponent, Tensor) and exponent == 2
     return _steps((np.multiply, out, base, base) if is_square else (np.power, out, base, exponent))
 
@@ -121,17 +122,12 @@ def _stack(out: Tensor, parts: list[Tensor], dim: int = 0) -> list[Call]:
     return [call for place, part in zip(out.unbind(dim), parts, strict=True) for call in _copy(place, part)]
 
 
-def _in_torch(function: Any, keyword: str = "out") -> Callable[..., list[Call]]:
+def _in_torch(function: Any) -> Callable[..., list[Call]]:
     """For what NumPy lacks, or would do in threads of its own."""
-    return lambda out, *args, **options: [partial(function, *args, **options, **{keyword: out})]
+    return lambda out, *args, **options: [partial(function, *args, **options, out=out)]
 
 
 _SHOWN_BY_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format")
-_TORCH_REDUCTIONS: dict[Any, Any] = {
-    (np.add, False): torch.sum,
-    (np.add, True): torch.mean,
-    (np.maximum, False): torch.amax,
-}
 _UFUNCS: dict[str, np.ufunc] = dict(
     add=np.add, sub=np.subtract, mul=np.multiply, div=np.divide, neg=np.negative, abs=np.absolute,
     sqrt=np.sqrt, reciprocal=np.reciprocal, log=np.log, eq=np.equal, gt=np.greater,
@@ -141,7 +137,7 @@ _SPELLINGS: dict[str, Callable[..., list[Call]]] = {
     **{name: _ufunc(function) for name, function in _UFUNCS.items()},
     "rsub": lambda out, right, left: _steps((np.subtract, out, left, right)),
     "rsqrt": lambda out, source: _steps((np.sqrt, out, source), (np.reciprocal, out, out)),
-    "pow": _square,
+    "pow": _power,
     "clamp": _clamp,
     "lerp": _lerp,
     "addcmul": _add_scaled(np.multiply),
@@ -152,9 +148,9 @@ _SPELLINGS: dict[str, Callable[..., list[Call]]] = {
     "stack": _stack,
     "where": lambda out, mask, chosen, otherwise: _copy(out, otherwise) + _fill_where(out, mask, chosen),
     "masked_fill": lambda out, source, mask, value: _copy(out, source) + _fill_where(out, mask, value),
-    "sum": _reduction(np.add),
-    "mean": _reduction(np.add, mean=True),
-    "amax": _reduction(np.maximum),
+    "sum": _reduction(np.add, torch.sum),
+    "mean": _reduction(np.add, torch.mean),
+    "amax": _reduction(np.maximum, torch.amax),
     **{name: _in_torch(getattr(torch, name)) for name in ("mm", "addmm", "bmm", "cat", "gather", "argmax")},
     "leaky_relu": _in_torch(torch._C._nn.leaky_relu),
 }

@@ -20,7 +20,6 @@ StepMode = CompileMode | Literal["tape"]
 
 # A tape frees nothing, and a step this large loses little time to Python.
 _LARGEST_TAPE = 256 << 20
-_NEXT_BEST: dict[StepMode, StepMode] = {True: True, "auto": "tape", "tape": False}
 
 
 class CompileError(RuntimeError):
@@ -89,9 +88,10 @@ class CompiledStep:
         try:
             self._variants[key] = self._prepare(args)
         except Exception as error:
-            mode, self._mode = self._mode, _NEXT_BEST[self._mode]
+            mode = self._mode
             if mode is True:
                 give_up("the step", error, required=True)
+            self._mode = "tape" if mode == "auto" else False
             # A fault in the step itself should show as that, and not as a failure to compile.
             result = self(*args)
             if mode == "auto":

@@ -22,7 +22,7 @@ class DeviceEngine:
     """Reads a value only on the CPU. Elsewhere it masks a non-finite step, and flags it for a later check."""
 
     def __init__(self, layout: Layout, *, shared: bool) -> None:
-        self._layout, self._streams, self._shared = layout, layout.streams, shared
+        self._layout, self._shared = layout, shared
         self._replicas_checked, self._unchecked_steps = False, 0
 
     def check_finite(self) -> None:
@@ -97,7 +97,7 @@ class DeviceEngine:
 
         vectors = {name: [block.state[name] for block in blocks] for name in blocks[0].state}
         updates, state = self._for_each_stream(one_stream)(grads, vectors, layout.scalars, signal, learn)
-        if self._streams:
+        if layout.streams:
             updates = [update.mean(0) for update in updates]
 
         # A decaying float would stick at a denormal, which is slow on some CPUs; flush it while copying.
@@ -114,4 +114,4 @@ class DeviceEngine:
             in_dims = tree_map(lambda leaf: 0 if isinstance(leaf, Tensor) else None, args)
             return torch.vmap(function, in_dims)(*args)
 
-        return over_streams if self._streams else function
+        return over_streams if self._layout.streams else function
