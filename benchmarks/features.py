@@ -8,7 +8,7 @@ from pathlib import Path
 from timeit import timeit
 
 from benchmarks.timing import row, table
-from torchtrace.cli.compose import load_config
+from torchtrace.cli.reading import load_config
 from torchtrace.report import write_report
 from torchtrace.training import checkpoint
 from torchtrace.training.folder import RunFolder

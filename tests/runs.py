@@ -5,7 +5,8 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch.nn.utils import parameters_to_vector
 
-from torchtrace.cli.compose import load_config
+from torchtrace.cli.reading import load_config
+from torchtrace.training import checkpoint
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.run import Run
 
@@ -16,25 +17,47 @@ def build(options):
 
 def train(options, out):
     run = build(f"{options} out={out}")
-    return run, run.train(RunFolder.create(run.config))
+    return run, run.train()
+
+
+def start(options):
+    """A run with its environments open, to be stepped by hand."""
+    run = build(options)
+    run.open_envs()
+    return run
 
 
 def advance(run, steps):
     """Step without logging, and return the actions."""
-    actions = [run.agent.step(run.envs.reset(0)).copy()]
+    if not run.envs.is_open:
+        run.open_envs()
+    actions = []
     while run.envs.steps < steps:
-        actions.append(run.agent.step(run.envs.step(actions[-1])).copy())
-    return [action.tolist() for action in actions]
+        run.advance(run.envs.steps + 1)
+        actions.append(run.learner.actions.tolist())
+    return actions
+
+
+def state(run):
+    return run.learner.state.agent
 
 
 def weights(run):
-    return parameters_to_vector(run.agent.model.parameters()).detach()
+    return parameters_to_vector(state(run).weights.values())
+
+
+def values(run, obs):
+    return run.policy().model(torch.as_tensor(obs)).detach()
 
 
 def resume(out, **changes):
     folder = RunFolder(out)
-    run = Run(folder.load_config().changed(**changes))
-    return run, run.train(folder)
+    run = Run(folder.load_latest_config().changed(**changes), folder)
+    return run, run.train()
+
+
+def saved_state(out):
+    return checkpoint.load(out)["learner"]["state"]
 
 
 def curves(out):
@@ -51,8 +74,7 @@ def curves(out):
 def assert_same_run(first, second):
     assert (first / "episodes.csv").read_bytes() == (second / "episodes.csv").read_bytes()
     assert curves(first) == curves(second)
-    models = [torch.load(out / "checkpoint.pt")["agent"]["model"] for out in (first, second)]
-    torch.testing.assert_close(*models, rtol=0, atol=0)
+    torch.testing.assert_close(*(saved_state(out)["agent"]["weights"] for out in (first, second)), rtol=0, atol=0)
 
 
 class Crash(BaseException):
@@ -61,14 +83,14 @@ class Crash(BaseException):
 
 def crash_and_resume(options, out, at):
     run = build(f"{options} out={out}")
-    step = run.agent.step
+    step = run.learner.step
 
-    def step_until_crash(timestep):
+    def step_until_crash():
         if run.envs.steps >= at:
             raise Crash
-        return step(timestep)
+        step()
 
-    run.agent.step = step_until_crash
+    run.learner.step = step_until_crash
     with pytest.raises(Crash):
-        run.train(RunFolder.create(run.config))
+        run.train()
     return resume(out)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests import runs
-from torchtrace.cli.compose import load_config
+from torchtrace.cli.reading import load_config
 
 ROOT = Path(__file__).parents[1]
 

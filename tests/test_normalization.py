@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchtrace.normalization import RewardScale, RunningMoments
+from torchtrace.nets.normalization import RewardScale, RunningMoments
 
 
 @pytest.mark.parametrize("batch", [1, 5])

@@ -1,4 +1,7 @@
-"""Errors that the command line shows as one line."""
+"""Errors and warnings that are shown as one line."""
+
+import functools
+import logging
 
 
 class UsageError(ValueError):
@@ -7,3 +10,16 @@ class UsageError(ValueError):
 
 class DivergedError(FloatingPointError):
     """Learning produced a NaN or an infinity."""
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def warn_once(what: str, cause: Exception) -> None:
+    _warn(f"{what}: {first_line(cause)}")
+
+
+@functools.cache
+def _warn(message: str) -> None:
+    logging.getLogger("torchtrace").warning(message)

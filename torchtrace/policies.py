@@ -15,7 +15,7 @@ def find_mask(obs: Any, info: dict[str, Any] | None) -> Any:
     """The allowed actions, from wherever Gymnasium environments put them, or None."""
     if isinstance(obs, dict) and "action_mask" in obs:
         return obs["action_mask"]
-    return info.get("action_mask") if info else None
+    return info.get("action_mask") if isinstance(info, dict) else None
 
 
 def masked(q: Tensor, mask: Tensor | None) -> Tensor:

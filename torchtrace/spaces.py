@@ -1,6 +1,6 @@
 """What the networks and agents need to know about a task, in terms that need no Gymnasium."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,10 +14,16 @@ from torchtrace._nest import Nest
 class Field:
     """One array of an observation or action, with a bound for each entry."""
 
+    unwatched = True
+
     low: NDArray[Any]
     high: NDArray[Any]
     categorical: bool = False
     """Whether the entries name classes, from ``low`` to ``high``, rather than measure amounts."""
+    is_strict: bool = False
+    """Whether the bounds must hold. A Box's are only advice."""
+    is_wide: bool = False
+    """Whether its entries may need float64 until they are standardised."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,37 +50,44 @@ class Field:
 
 @dataclass(frozen=True)
 class Task:
+    unwatched = True
+
     observation: Nest
     """A ``Field``, or dicts and tuples of them."""
     action: Field
     masked: bool = False
     frame_stack: int | None = None
     """How many frames each observation stacks on its first axis, if it is known to."""
+    time_limit: int | None = None
+    spaces: dict[str, Any] = field(default_factory=dict)
+    """Gymnasium's ``observation_space`` and ``action_space``, for users' networks."""
 
-    @property
+    @cached_property
     def actions(self) -> int:
         """How many discrete actions there are, or the size of a continuous one."""
         return (
             int(self.action.high - self.action.low) + 1 if self.action.categorical else self.action.low.size
         )
 
-    def env_action(self, actions: NDArray[Any]) -> Any:
-        """A batch of one of the agents' actions, as a single environment takes it."""
-        return (
-            actions.item() + self.action.low.item() if self.action.categorical else self.bounded(actions[0])
-        )
-
-    def bounded(self, actions: NDArray[Any]) -> NDArray[Any]:
-        """Continuous actions, ``[..., actions]`` on a scale of ±1, in the environment's own bounds."""
+    def env_actions(self, actions: NDArray[Any]) -> Any:
+        """The environments' own actions for the agents', which are indices from 0 or on a scale of ±1."""
+        if self.action.categorical:
+            return (actions + self._first_action if self._first_action else actions).tolist()
         low, high = self.action.low, self.action.high
         actions = actions.reshape(actions.shape[:-1] + low.shape)
         if self.action.is_bounded:
             actions = low + (actions + 1) * (high - low) / 2
-        return actions.clip(low, high).astype(low.dtype)
+        if not np.isfinite(actions).all():
+            raise FloatingPointError("an action is not finite")
+        return (actions if low.dtype.kind == "f" else actions.round()).clip(low, high).astype(low.dtype)
+
+    @cached_property
+    def _first_action(self) -> int:
+        return int(self.action.low)
 
 
 class TimeStep(NamedTuple):
-    """What the environments return: one entry each, or bare values from a single environment."""
+    """What the environments give, with a row for each."""
 
     obs: Nest
     mask: Any

@@ -1,5 +1,4 @@
 # @package _global_
 agent: actor_critic
 steps: 300_000
-lam: 0.8
 net: {sparsity: 0.9}

@@ -6,4 +6,3 @@ defaults:
 
 algo: lambda_return
 method: lambda_return
-form: offline

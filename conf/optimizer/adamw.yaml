@@ -1,3 +1,3 @@
 # @package _global_
-optimizer: {name: adamw, weight_decay: 0.01}
+optimizer: {name: adamw}
 lr: 3e-3

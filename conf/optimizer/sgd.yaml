@@ -1,3 +1,3 @@
 # @package _global_
-optimizer: {name: sgd, momentum: 0}
+optimizer: {name: sgd}
 lr: 1e-2

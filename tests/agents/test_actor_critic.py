@@ -3,14 +3,13 @@ import torch
 from torch.testing import assert_close
 
 from tests import runs
-from torchtrace.agents.actor_critic import Categorical, Gaussian
+from torchtrace.agents.parts.distributions import Categorical, Gaussian
 
 
 def test_the_policies_match_torchs_distributions():
     outputs, action = torch.rand(5, 4) + 0.1, torch.randn(5, 2)
     ours = Gaussian(outputs)
-    mean = ours.sample(torch.zeros(5, 2))
-    theirs = torch.distributions.Normal(mean, ours.sample(torch.ones(5, 2)) - mean)
+    theirs = torch.distributions.Normal(*outputs.chunk(2, -1))
     assert_close(ours.log_probability(action), theirs.log_prob(action).sum(-1))
     assert_close(ours.entropy(), theirs.entropy().sum(-1))
 

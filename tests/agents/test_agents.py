@@ -8,12 +8,11 @@ CORRIDOR = "env=tests.tasks:Corridor-v0 normalize.rewards=false gamma=0.5"
 
 @pytest.mark.parametrize(("n", "target"), [(4, 1.875), (2, 1.5), (1, 1)])
 def test_n_reaches_the_target(n, target):
-    run = runs.build(f"algo=qsigma n={n} sigma=1 {CORRIDOR} epsilon.end=1 compile=false")
-    for weight in [*run.agent.model.parameters(), *run.agent.target.parameters()]:
-        torch.nn.init.zeros_(weight)
-    runs.advance(run, 6)
-    assert run.agent._learn(run.agent.buffer.windows([0])).item() == target
-    assert run.agent.metrics()["traces/backup_length"] == n
+    options = f"algo=qsigma n={n} online=true optimizer=sgd lr=1 lr_final=1 {CORRIDOR} +env_kwargs.actions=1"
+    run = runs.build(options)
+    runs.advance(run, n)
+    assert runs.values(run, [0]).item() == target
+    assert run.learner.metrics()["traces/backup_length"] == n
 
 
 @pytest.mark.parametrize(
@@ -27,7 +26,7 @@ def test_n_reaches_the_target(n, target):
 def test_a_termination_is_worth_nothing_and_a_time_limit_bootstraps(algo, ending, last_value):
     run = runs.build(f"algo={algo} {CORRIDOR} {ending} +env_kwargs.actions=1 steps=300 net.hidden=[16]")
     runs.advance(run, 300)
-    first, second, final = run.agent.model(torch.arange(3))[:, 0].tolist()
+    first, second, final = runs.values(run, torch.arange(3))[:, 0].tolist()
     assert second == pytest.approx(last_value or 1 + 0.5 * final, abs=0.05)
     assert first == pytest.approx(1 + 0.5 * second, abs=0.05)
 
@@ -35,7 +34,7 @@ def test_a_termination_is_worth_nothing_and_a_time_limit_bootstraps(algo, ending
 def test_watkins_cuts_as_often_as_it_explores():
     run = runs.build("algo=q_lambda epsilon.start=0.5 epsilon.end=0.5 steps=600")
     runs.advance(run, 600)
-    metrics = run.agent.metrics()
+    metrics = run.learner.metrics()
     assert metrics["traces/cut_share"] == pytest.approx(0.25, abs=0.06)
     assert 1.5 < metrics["traces/backup_length"] < 1 / (1 - 0.8 * 0.75) + 0.3
 
@@ -43,4 +42,4 @@ def test_watkins_cuts_as_often_as_it_explores():
 def test_sigma_follows_its_schedule():
     run = runs.build("algo=qsigma_lambda sigma=1 sigma_final=0 steps=100")
     runs.advance(run, 25)
-    assert run.agent.control.options["sigma"] == 0.75
+    assert run.learner.metrics()["charts/sigma"] == 0.75

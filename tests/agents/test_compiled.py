@@ -4,7 +4,7 @@ import pytest
 from torch.testing import assert_close
 
 from tests import runs
-from torchtrace.compile import cache
+from torchtrace.runtime import cache
 
 AGENTS = [
     pytest.param("algo=qsigma n=4 learning_starts=50", marks=pytest.mark.xdist_group("replay")),

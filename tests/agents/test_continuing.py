@@ -11,7 +11,7 @@ TREADMILL = "env=tests.tasks:Treadmill-v0 +env_kwargs.actions=1 net=linear gamma
 
 def saved_size(run):
     file = io.BytesIO()
-    torch.save(run.agent.state_dict(), file)
+    torch.save(run.learner.state_dict(), file)
     return file.tell()
 
 
@@ -31,14 +31,12 @@ def saved_size(run):
 )
 def test_bounded_methods_learn_in_bounded_memory(algo):
     run = runs.build(f"algo={algo} {TREADMILL}")
-    actions = run.agent.step(run.envs.reset(0))
     sizes = []
-    for step in range(400):
-        actions = run.agent.step(run.envs.step(actions))
-        if step in (99, 399):
-            sizes.append(saved_size(run))
+    for steps in (100, 400):
+        runs.advance(run, steps)
+        sizes.append(saved_size(run))
     assert sizes[1] <= sizes[0] + 128  # counters gain digits
-    assert run.agent.model(torch.arange(3))[:, 0].tolist() == pytest.approx([2, 2, 2], abs=0.01)
+    assert runs.values(run, torch.arange(3))[:, 0].tolist() == pytest.approx([2, 2, 2], abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests import oracles, runs
+from torchtrace.spaces import TimeStep
 
 pytestmark = pytest.mark.usefixtures("float64")
 GAMMA, LAM, EPSILON = 0.9, 0.7, 0.4
@@ -15,16 +16,24 @@ endings = pytest.mark.parametrize("ending", ["", "+env_kwargs.max_episode_steps=
 
 def episodes_of(options, count=5):
     """Run from a random table. Yield each episode's steps, and the table before each step and at the end."""
-    run = runs.build(f"{WALK} {options}")
-    weight = torch.nn.init.normal_(run.agent.model.network[-1].weight)
-    for _ in range(count):
-        now, steps, tables = run.envs.reset(), [], [weight.detach().numpy().T.copy()]
-        action = run.agent.step(now).copy()
+    run = runs.start(f"{WALK} {options}")
+    torch.nn.init.normal_(*runs.state(run).weights.values())
+
+    def table():
+        return runs.state(run).weights["network.1.weight"].numpy().T.copy()
+
+    def act():
+        run.learner.step()
+        return TimeStep(*(None if part is None else part.item() for part in run.envs.timestep)), run.learner.actions.item()
+
+    for episode in range(count):
+        run.envs.reset(episode)
+        steps, tables, (now, action) = [], [table()], act()
         while not (now.terminated or now.truncated):
-            before, now = now, run.envs.step(action)
-            taken, action = action.item(), run.agent.step(now).copy()
-            steps.append((before.obs, taken, now, action.item()))
-            tables.append(weight.detach().numpy().T.copy())
+            run.envs.step(run.learner.actions)
+            before, taken, (now, action) = now, action, act()
+            steps.append((before.obs, taken, now, action))
+            tables.append(table())
         yield steps, tables
 
 
@@ -77,11 +86,12 @@ def test_dutch_traces_equal_the_online_forward_view(method, ending):
 @pytest.mark.parametrize("n", [1, 3, "inf"])
 @pytest.mark.parametrize("algo", ["sarsa", "tree_backup", "sarsa importance_sampling=true"])
 def test_online_n_step_control_updates_each_step_once_and_in_order(algo, n, ending):
-    options = f"algo={algo} online=true n={n} {TARGET} {EXPLORE} {ending} optimizer=sgd lam={LAM} lr=0.3"
+    options = f"algo={algo} online=true n={n} {TARGET} {EXPLORE} {ending} optimizer=sgd lr=0.3"
+    options += f" lam={LAM}" * (n != 1)
     for steps, tables in episodes_of(options):
         table, taken_with = (
             tables[0].copy(),
-            [move(*s[2:], t).mu for s, t in zip(steps, tables[1:], strict=True)],
+            [move(*s[2:], t).mu for s, t in zip(steps, tables, strict=False)],
         )
         for t, (state, action, _, _) in enumerate(steps):
             moves = [move(*step[2:], table) for step in steps[t : None if n == "inf" else t + n]]

@@ -61,11 +61,11 @@ def test_resume_takes_the_runs_own_config(cli):
 def test_a_restarted_sweep_runs_only_what_is_left(cli, monkeypatch):
     train, started = Run.train, []
 
-    def stop_at_the_third(run, folder):
+    def stop_at_the_third(run):
         started.append(run.config.seed)
         if len(started) == 3:
             raise KeyboardInterrupt
-        return train(run, folder)
+        return train(run)
 
     monkeypatch.setattr(Run, "train", stop_at_the_third)
     with pytest.raises(SystemExit):

@@ -9,8 +9,7 @@ import torch
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchtrace.cli.compose import load_config
-from torchtrace.training.build_agent import compile_mode
+from torchtrace.cli.reading import load_config
 
 ROOT = Path(__file__).parents[2]
 SHARED_TAGS = {
@@ -39,7 +38,7 @@ def test_the_run_folder(cli, options, own_tags):
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["steps"] == 300
     assert summary["steps_per_second"] > 0
-    assert torch.load(folder / "checkpoint.pt", weights_only=True)["format"] == 1
+    assert torch.load(folder / "checkpoint.pt", weights_only=True)["format"] == 2
 
     rows = list(csv.DictReader((folder / "episodes.csv").read_text().splitlines()))
     assert all(float(row["return"]) == int(row["length"]) for row in rows)
@@ -69,7 +68,7 @@ def test_the_run_folder(cli, options, own_tags):
         ("algo=sarsa sigma=0.5", "sigma:"),
         ("algo=sarsa_lambda optimizer=adam", "optimizer:"),
         ("algo=qsigma optimizer=normalized", "optimizer:"),
-        ("+optimizer.typo=1", "optimizer:"),
+        ("+optimizer.typo=1", "optimizer.typo: has no effect with optimizer=adam"),
         ("algo=qsimga", "algo: there is no 'qsimga'; choose from actor_critic, "),
         ("algo=sarsa_lambda trace=replacing", "trace: optimizer=normalized takes"),
         ("algo=qsigma form=online", "form:"),
@@ -124,4 +123,4 @@ def test_a_folder_with_a_run_is_not_overwritten(cli):
     ],
 )
 def test_the_config_alone_decides_whether_to_compile(options, mode):
-    assert compile_mode(load_config(*options.split())) == mode
+    assert load_config(*options.split()).mode == mode

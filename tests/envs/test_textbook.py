@@ -5,7 +5,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from tests import runs
-from torchtrace.features import OneHot, Tiles
+from torchtrace.nets.features import OneHot, Tiles
 from torchtrace.spaces import Field
 
 

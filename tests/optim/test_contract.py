@@ -33,7 +33,7 @@ def test_low_precision_weights_keep_an_exact_trace_and_count():
         optimizer.step(td_error=0.0)
     restored.load_state_dict(through_disk(optimizer.state_dict()))
     assert restored.state[weight]["trace"] == torch.tensor(1.001)
-    assert restored.state["shared"]["step"] == 257
+    assert restored.state[weight]["step"] == 257
 
 
 @pytest.mark.parametrize("bad", [math.inf, math.nan])

@@ -6,9 +6,9 @@ import torch
 
 from tests import runs
 from tests.tasks import SPACES
-from torchtrace.cli.compose import CONF, load_config
+from torchtrace.cli.reading import CONF, load_config
 from torchtrace.errors import UsageError
-from torchtrace.images import ImageFeatures
+from torchtrace.nets.images import ImageFeatures
 from torchtrace.spaces import Field
 
 LOTTERY = "env=tests.tasks:Lottery-v0 steps=40 evaluation.times=1 evaluation.episodes=2"

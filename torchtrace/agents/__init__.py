@@ -1,25 +1,37 @@
-"""Agents: each is handed its parts, and turns time steps into actions while it learns."""
+"""Agents, each a step from state to state beside its own options. Yours may use all that is named here."""
 
-from torchtrace.agents.actor_critic import ActorCriticAgent
-from torchtrace.agents.base import Agent, Setup
-from torchtrace.agents.control import Control
-from torchtrace.agents.forward_prediction import ForwardPrediction, ForwardView
+from torchtrace.agents.actor_critic import ActorCritic
+from torchtrace.agents.base import Agent, AgentOptions, Now, Update
+from torchtrace.agents.forward_prediction import LambdaReturn, NStepTD
+from torchtrace.agents.online import OnlineControl
+from torchtrace.agents.parts.control import Control, Exploration
+from torchtrace.agents.parts.descent import Descent, DescentOptions
+from torchtrace.agents.parts.traces import TraceOptions, Traces
 from torchtrace.agents.prediction import TracePrediction
-from torchtrace.agents.replay import Regression, Replay, ReplayAgent
-from torchtrace.agents.schedule import Schedule
-from torchtrace.agents.streaming import StreamingAgent
+from torchtrace.agents.replay import ReplayControl
+from torchtrace.agents.streaming import StreamingControl
+from torchtrace.options import Count, Fraction, Positive, Schedule
 
 __all__ = [
-    "ActorCriticAgent",
+    "ActorCritic",
     "Agent",
+    "AgentOptions",
     "Control",
-    "ForwardPrediction",
-    "ForwardView",
-    "Regression",
-    "Replay",
-    "ReplayAgent",
+    "Count",
+    "Descent",
+    "DescentOptions",
+    "Exploration",
+    "Fraction",
+    "LambdaReturn",
+    "NStepTD",
+    "Now",
+    "OnlineControl",
+    "Positive",
+    "ReplayControl",
     "Schedule",
-    "Setup",
-    "StreamingAgent",
+    "StreamingControl",
+    "TraceOptions",
     "TracePrediction",
+    "Traces",
+    "Update",
 ]

@@ -1,114 +1,138 @@
 """Streaming actor-critic with eligibility traces (Sutton & Barto, section 13.5)."""
 
-import math
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
-from numpy.typing import NDArray
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from torchtrace._checks import Scalar
 from torchtrace._nest import Nest
-from torchtrace.agents import metrics
-from torchtrace.agents.base import Agent, Setup, overwrite
-from torchtrace.agents.gradients import stream_gradients
-from torchtrace.agents.prediction import state_value
-from torchtrace.optim import TraceOptimizer
-from torchtrace.policies import masked, sample, select_action
-from torchtrace.returns.recursion import Steps
+from torchtrace.agents.base import Agent, Now
+from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.distributions import Categorical, Gaussian
+from torchtrace.agents.parts.traces import TraceOptions, Traces
+from torchtrace.nets.bodies import GaussianHead
+from torchtrace.nets.network import Weights
+from torchtrace.optim.functional import TraceState
+from torchtrace.options import Positive, Real, Schedule, with_defaults
+from torchtrace.returns.recursion import Rewards
+from torchtrace.runtime import Metrics
+from torchtrace.spaces import Task
 
 
-class Categorical:
-    """The actor's outputs are logits."""
+class ActorCriticOptions(TraceOptions):
+    method: Literal["actor_critic"] = "actor_critic"
+    actor_lr: Positive | None = None
+    actor_optimizer: dict[str, Any] = {}  # noqa: RUF012
+    entropy: Annotated[Real, Field(ge=0)] = 0.01
 
-    def __init__(self, outputs: Tensor, mask: Tensor | None) -> None:
-        log_pi = masked(outputs, mask).log_softmax(-1)
-        self._pi = log_pi.exp()
-        self._log_pi = log_pi if mask is None else torch.where(mask, log_pi, 0)
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_actors_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        optimizer, given = values.get("optimizer", {}), values.get("actor_optimizer", {})
+        if not isinstance(optimizer, dict) or not isinstance(given, dict):
+            return values
+        kind = cls.find_optimizer(str(optimizer.get("name", cls.default_optimizer)))
+        own = dict(kind.actor_options)
+        lr, kwargs = own.pop("lr", None), with_defaults(kind, own | given, skip=())
+        if "lr" in given:
+            raise ValueError("set actor_lr= instead of actor_optimizer.lr")
+        return {"actor_lr": lr} | values | {"actor_optimizer": {key: kwargs[key] for key in own | given}}
 
-    def sample(self, noise: Tensor) -> Tensor:
-        return sample(self._pi, noise)
+    def schedules(self) -> dict[str, Schedule]:
+        lr = self.lr if self.actor_lr is None else self.actor_lr
+        return super().schedules() | {"actor_learning_rate": Schedule(lr, lr * self.lr_final, rewinds=True)}
 
-    def log_probability(self, action: Tensor) -> Tensor:
-        return select_action(self._log_pi, action)
-
-    def entropy(self) -> Tensor:
-        return -(self._pi * self._log_pi).sum(-1)
-
-
-class Gaussian:
-    """The actor's outputs are the means and then the deviations, as from ``networks.GaussianHead``."""
-
-    def __init__(self, outputs: Tensor, mask: None = None) -> None:
-        self._mean, self._deviation = outputs.chunk(2, -1)
-
-    def sample(self, noise: Tensor) -> Tensor:
-        return self._mean + self._deviation * noise
-
-    def log_probability(self, action: Tensor) -> Tensor:
-        return (0.5 - 0.5 * ((action - self._mean) / self._deviation).square()).sum(-1) - self.entropy()
-
-    def entropy(self) -> Tensor:
-        return (self._deviation.log() + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+    def unused(self, task: Task | None) -> dict[str, str]:
+        return super().unused(task) | self._not_taken("actor_optimizer", self.actor_optimizer)
 
 
-class ActorCriticAgent(Agent):
-    """The model is the actor. Its trace follows ∇[log π + ``entropy`` · sign(δ) · H], and the critic's ∇v."""
+class State(NamedTuple):
+    weights: Weights
+    actor_traces: TraceState
+    critic_traces: TraceState
+    obs: Nest
+    """This field and those below are of the last time step."""
+    action: Tensor
+    mask: Tensor | None
 
-    def __init__(
-        self,
-        setup: Setup,
-        critic: nn.Module,
-        actor_optimizer: TraceOptimizer,
-        critic_optimizer: TraceOptimizer,
-        entropy: Scalar,
-    ) -> None:
-        super().__init__(setup, *metrics.ERRORS, "losses/entropy")
-        self.critic, self.entropy = critic.eval(), entropy
-        self.actor_optimizer, self.critic_optimizer = actor_optimizer, critic_optimizer
-        discrete = setup.task.action.categorical
-        self._policy: Any = Categorical if discrete else Gaussian
-        action = (
-            torch.zeros_like(self.now.first, dtype=torch.int64)
-            if discrete
-            else torch.zeros_like(self.inbox.noise)
+
+class ActorCritic(Agent):
+    """The actor's trace follows ∇[log π + ``entropy`` · sign(δ) · H], and the critic's ∇v."""
+
+    Options = ActorCriticOptions
+    takes_box_actions = True
+
+    def __init__(self, options: ActorCriticOptions, task: Task, device: torch.device) -> None:
+        super().__init__(options, task, device)
+        self.policy = Categorical if task.action.categorical else Gaussian
+        if task.action.categorical:
+            actor = options.net.build(task, task.actions)
+        else:
+            # A continuous action takes a mean and a deviation for each entry.
+            actor = nn.Sequential(
+                options.net.build(task, 2 * task.actions), GaussianHead(bounded=task.action.is_bounded)
+            )
+        self.network, self.critic = self.add_network("network", actor), self.add_network("critic", 1)
+        # A Dutch trace corrects for a changing prediction, and an actor makes none.
+        self.actor_traces = Traces(
+            self.network, options, **{"trace": "accumulating"} | options.actor_optimizer
         )
-        masks = () if self.now.mask is None else (torch.ones_like(self.now.mask),)
-        self._last = (self._blank_input(), action, *masks)
-        self.keep(
-            critic=critic, critic_optimizer=critic_optimizer, actor_optimizer=actor_optimizer, last=self._last
+        self.critic_traces = Traces(self.critic, options)
+
+    def init(self) -> State:
+        weights, task = self.initial_weights(), self.task
+        action = self.zeros(dtype=torch.int64) if task.action.categorical else self.zeros(task.actions)
+        mask = ~self.zeros(task.actions, dtype=torch.bool) if task.masked else None
+        traces = self.actor_traces.init(weights), self.critic_traces.init(weights)
+        return State(weights, *traces, self.blank_input(), action, mask)
+
+    def step(self, state: State, numbers: ActorCriticOptions, now: Now) -> tuple[State, Tensor, Metrics]:
+        next_value, active = self.critic(state.weights, now.obs)[:, 0], ~now.first
+        value, critic_grads = self.critic.gradients(state.weights, state.obs)
+        td_error = (
+            Rewards(reward=now.reward, terminated=now.terminated).one_step(next_value, numbers.gamma) - value
         )
-        self._step = self.compile(self._learn_and_act)
+        bonus = numbers.entropy * td_error.sign()
+        _, actor_grads = self.network.gradients(
+            state.weights, state.obs, self._objective, bonus, state.action, state.mask
+        )
 
-    def _respond(self) -> NDArray[Any]:
-        return self._step().cpu().numpy()
-
-    def _learn_and_act(self) -> Tensor:
-        now, actor, gamma = self.now, self.model.network, self.critic_optimizer.param_groups[0]["gamma"]
-        next_input = self._perceive()
-        with torch.no_grad():
-            next_value = self.critic(next_input)[:, 0]
-        unit, active = self._reward_unit(), ~now.first
-        steps = Steps(reward=now.reward / unit, terminated=now.terminated, truncated=now.truncated)
-        value, critic_grads = stream_gradients(self.critic, state_value, self._last[0])
-        td_error = steps.one_step(next_value, gamma) - value
-        _, actor_grads = stream_gradients(actor, self._objective, self.entropy * td_error.sign(), *self._last)
-
-        shared: dict[str, Any] = {"td_error": td_error, "done": steps.ended, "active": active}
-        self.critic_optimizer.step(value=value, next_value=next_value, grads=critic_grads, **shared)
-        self.actor_optimizer.step(grads=actor_grads, **shared)
+        shared: dict[str, Any] = {"td_error": td_error, "done": now.ended, "active": active}
+        weights, critic_traces = self.critic_traces.step(
+            state.weights,
+            state.critic_traces,
+            critic_grads,
+            numbers,
+            value=value,
+            next_value=next_value,
+            **shared,
+        )
+        own = numbers.actor_optimizer | {"lr": numbers.current["actor_learning_rate"]}
+        weights, actor_traces = self.actor_traces.step(
+            weights, state.actor_traces, actor_grads, numbers, **shared, **own
+        )
 
         # Acting after the update keeps each action on-policy for the gradient that it will get.
-        with torch.no_grad():
-            policy = self._policy(actor(next_input), now.mask)
-        action = policy.sample(self.inbox.noise)
-        entropy = {"losses/entropy": (policy.entropy(), ~steps.ended)}
-        self.tally.add(metrics.errors(td_error, value * unit, active) | entropy)
-        overwrite(self._last, (next_input, action, now.mask)[: len(self._last)])
-        return action
+        policy = self.policy(self.network(weights, now.obs), now.mask)
+        action = policy.sample(numbers.random)
+        logged = metrics.errors(td_error, value * numbers.reward_unit, active)
+        logged["losses/entropy"] = (policy.entropy(), ~now.ended)
+        return State(weights, actor_traces, critic_traces, now.obs, action, now.mask), action, logged
 
-    def _objective(
-        self, actor: nn.Module, bonus: Tensor, inputs: Nest, action: Tensor, mask: Tensor | None = None
-    ) -> Tensor:
-        policy = self._policy(actor(inputs), mask)
-        return (policy.log_probability(action) + bonus * policy.entropy()).sum()
+    def values(self, weights: Weights, inputs: Nest) -> Tensor:
+        return self.critic(weights, inputs)
+
+    def best_action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return (
+            super().best_action(outputs, mask)
+            if self.task.action.categorical
+            else outputs[:, : self.task.actions]
+        )
+
+    def gauges(self, state: State) -> dict[str, float]:
+        return {"traces/trace_norm": self.critic_traces.norm(state.critic_traces)}
+
+    def _objective(self, outputs: Tensor, bonus: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
+        policy = self.policy(outputs, mask)
+        return policy.log_probability(action) + bonus * policy.entropy()

@@ -1,175 +1,173 @@
-"""What every agent has: a model, an inbox, schedules, averages, and state that can be saved."""
+"""What an agent is: options, a first state, and a step from one state to the next."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchtrace._nest import Nest, leaves, map_leaves
-from torchtrace.agents.inbox import Inbox
-from torchtrace.agents.schedule import Schedule
-from torchtrace.agents.tally import Tally
-from torchtrace.compile import CompiledStep, StepMode
-from torchtrace.networks import Model
-from torchtrace.normalization import RewardScale
-from torchtrace.optim import TraceOptimizer
+from torchtrace.agents.parts.random import Random
+from torchtrace.errors import UsageError
+from torchtrace.nets.choice import Net
+from torchtrace.nets.network import Network, Weights
+from torchtrace.options import Fraction, Options, Schedule, without_effect
+from torchtrace.policies import masked
+from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task, TimeStep
 
-# With more, a trace's update is quicker in one pass that stores nothing on the way.
-_WEIGHTS_THAT_FIT_IN_CACHE = 1 << 16
+
+class Normalize(Options):
+    observations: bool = True
+    rewards: bool = True
 
 
-@dataclass(frozen=True)
-class Setup:
-    """The parts that all agents take."""
+class AgentOptions(Options):
+    """The options of every agent. A step gets them as ``numbers``, with each float made a tensor."""
 
-    task: Task
-    model: Model
-    num_envs: int = 1
-    reward_scale: RewardScale | None = None
-    schedules: dict[str, Schedule] = field(default_factory=dict)
-    seed: int = 0
-    compile: StepMode = False
+    gamma: Fraction = 0.99
+    net: Net = Net()
+    normalize: Normalize = Normalize()
+
+    if TYPE_CHECKING:
+        # Of the run:
+        algo: str
+        num_envs: int
+        # Only in ``numbers``:
+        current: dict[str, Tensor]
+        """The value of each schedule."""
+        random: Random
+        preprocess: Callable[[Nest], Nest]
+        """From a batch of raw observations to a network's input."""
+        reward_unit: Tensor | float
+        """What rewards are divided by."""
+
+    def schedules(self) -> dict[str, Schedule]:
+        """The numbers that change over a run, by name. Each is logged as ``charts/NAME``."""
+        return {}
+
+    def unused(self, task: Task | None) -> dict[str, str]:
+        is_discrete = task and all(field.categorical for field in leaves(task.observation))
+        return (
+            super().unused(task)
+            | without_effect(self.net.kind == "tiles", "net=tiles", "normalize.observations")
+            | without_effect(is_discrete, "discrete observations", "normalize.observations")
+        )
+
+    def check(self) -> None:
+        """Refuse options that are each valid, but wrong together."""
+
+    @property
+    def work_in_a_step(self) -> int:
+        """In ordinary steps, for deciding whether a run is worth compiling."""
+        return 1
+
+    @property
+    def standardises(self) -> bool:
+        return self.normalize.observations and self.net.kind != "tiles"
+
+    @property
+    def scales_rewards(self) -> bool:
+        return self.normalize.rewards
+
+
+class Now(NamedTuple):
+    """The latest time step as an agent sees it. Each tensor has a row for each environment."""
+
+    obs: Nest
+    """Ready for a network."""
+    mask: Tensor | None
+    reward: Tensor
+    """For the last action, divided by ``numbers.reward_unit``."""
+    terminated: Tensor
+    truncated: Tensor
+    first: Tensor
+    """The observation starts an episode. No action led to it, so there is nothing to learn from."""
+    raw: TimeStep
+
+    @property
+    def ended(self) -> Tensor:
+        """The observation is an episode's last, and the action chosen for it is ignored."""
+        return self.terminated | self.truncated
+
+
+class Update(NamedTuple):
+    """Work between time steps: ``state, metrics = run(state, numbers)``, for as long as it is due."""
+
+    is_due: Callable[[Any, Any], Tensor]
+    run: Callable[[Any, Any], tuple[Any, Metrics]]
+    is_eager: Callable[[Any], bool] = lambda state: False
+    """An eager update may read values and change shapes. Decide this from the state's structure alone."""
 
 
 class Agent:
-    """Give ``step`` each time step, final ones included, and apply the actions that it returns.
+    """An agent keeps nothing that changes on itself. Its state is a ``NamedTuple`` with a field ``weights``.
 
-    The next call may overwrite that array.
+    ``step`` is compiled, so it changes nothing in place, and neither reads nor branches on a tensor's value.
     """
 
-    def __init__(self, setup: Setup, *metrics: str) -> None:
-        self.setup, self.model = setup, setup.model.eval()
-        self.device = next(self.model.parameters()).device
-        self.inbox = Inbox(setup.task, setup.num_envs, setup.seed, self.device)
-        self.now = self.inbox.now
-        self.tally = Tally(self.device, *metrics)
-        self.steps = 0
-        """Transitions so far, over all environments."""
-        self._schedules = list(setup.schedules.values())
-        self._functions: list[CompiledStep] = []
-        self._parts: dict[str, Any] = {
-            "model": self.model,
-            "generator": self.inbox.generator,
-        }
-        self.keep(reward_scale=setup.reward_scale, tally=self.tally.sums)
+    Options: ClassVar[type[AgentOptions]] = AgentOptions
+    takes_box_actions: ClassVar[bool] = False
 
-    def step(self, timestep: TimeStep) -> NDArray[Any]:
-        self.inbox.put(timestep)
-        first = timestep.first
-        self.steps += (not first) if isinstance(first, bool) else len(first) - int(np.count_nonzero(first))
-        for schedule in self._schedules:
-            schedule.move_to(self.steps)
-        return self._respond()
+    network: Network
+    """What ``outputs`` calls, and ``policy.model`` holds."""
+    updates: Sequence[Update] = ()
+    episode_limit: int | None = None
+    """The longest episode that the agent can hold."""
+    is_compilable = True
 
-    @property
-    def compiled(self) -> bool:
-        return all(function.compiled for function in self._functions)
+    def __init__(self, options: Any, task: Task, device: torch.device) -> None:
+        if not (task.action.categorical or self.takes_box_actions):
+            raise UsageError(
+                f"algo: {options.algo} needs Discrete actions; for Box actions use algo=actor_critic"
+            )
+        self.options, self.task, self.device = options, task, device
+        self.networks: list[Network] = []
 
-    @property
-    def compile_seconds(self) -> float:
-        return sum(function.seconds for function in self._functions)
-
-    def metrics(self) -> dict[str, float]:
-        """Averages since the last call, and current values, by TensorBoard tag."""
-        metrics = self.tally.drain()
-        metrics |= {
-            f"charts/{name}": float(schedule.value) for name, schedule in self.setup.schedules.items()
-        }
-        if self._trace_optimizers:
-            metrics["traces/trace_norm"] = float(self._trace_optimizers[0].trace_norm().mean())
-        return metrics
-
-    def check_finite(self) -> None:
-        """Raise ``FloatingPointError`` if learning has diverged."""
-        for optimizer in self._trace_optimizers:
-            optimizer.check_finite()
-        if not all(weight.isfinite().all() for weight in self.model.parameters()):
-            raise FloatingPointError("the weights are no longer finite")
-
-    @torch.no_grad()
-    def looks_finite(self) -> bool:
-        """Whether the latest rewards, and the model's outputs for the latest observations, are finite."""
-        try:
-            return bool(self.now.reward.isfinite().all() and self.model(self.now.obs).isfinite().all())
-        except Exception:  # a network that cannot run has not diverged
-            return True
-
-    def end_episodes(self) -> None:
-        """End the open episodes as at a time limit. The next time step must be a first one."""
-        for optimizer in self._trace_optimizers:
-            optimizer.reset_traces()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, **{name: _state_of(part) for name, part in self._parts.items()}}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]
-        for name, part in self._parts.items():
-            _restore(part, state[name])
-        for schedule in self._schedules:
-            schedule.move_to(self.steps)
-        for function in self._functions:
-            function.reset()
-
-    def keep(self, **parts: Any) -> None:
-        """Add to the saved state: tensors, arrays, nests of them, or things with a ``state_dict``."""
-        self._parts |= {name: part for name, part in parts.items() if part is not None}
-
-    def compile(self, step: Callable[..., Any]) -> CompiledStep:
-        weights = sum(map(torch.numel, self.model.parameters()))
-        is_one_trace = bool(self._trace_optimizers) and self.setup.num_envs == 1
-        recompute = is_one_trace and weights > _WEIGHTS_THAT_FIT_IN_CACHE
-        self._functions.append(CompiledStep(step, self.setup.compile, recompute=recompute))
-        return self._functions[-1]
-
-    @property
-    def _trace_optimizers(self) -> list[TraceOptimizer]:
-        return [part for part in self._parts.values() if isinstance(part, TraceOptimizer)]
-
-    def _respond(self) -> NDArray[Any]:
-        """Learn from the time step in the inbox, and choose the next actions."""
+    def init(self) -> Any:
+        """The state before the first time step."""
         raise NotImplementedError
 
-    def _perceive(self) -> Nest:
-        """Count the time step in the running statistics, and return the network's input."""
-        if self.setup.reward_scale is not None:
-            self.setup.reward_scale.update(self.now.reward, self.now.first)
-        return self.model.preprocess(self.now.obs, learn=True)
+    def step(self, state: Any, numbers: Any, now: Now) -> tuple[Any, Tensor, Metrics]:
+        """Learn from a time step. Returns the next state, the actions, and values to log."""
+        raise NotImplementedError
 
-    def _reward_unit(self) -> Tensor | float:
-        return 1.0 if self.setup.reward_scale is None else self.setup.reward_scale()
+    def end_episodes(self, state: Any) -> Any:
+        """End the open episodes as at a time limit, when an environment could not be saved. Runs eagerly."""
+        return state
 
-    def _blank_input(self) -> Nest:
-        return map_leaves(torch.zeros_like, self.model.preprocess(self.now.obs))
+    def outputs(self, weights: Weights, inputs: Nest) -> Tensor:
+        """What evaluation acts on."""
+        return self.network(weights, inputs)
 
+    def values(self, weights: Weights, inputs: Nest) -> Tensor:
+        """What ``policy.values`` gives, in the units that the agent learns."""
+        return self.outputs(weights, inputs)
 
-def overwrite(held: Nest, new: Nest) -> None:
-    for target, source in zip(leaves(held), leaves(new), strict=True):
-        target.copy_(source)
+    def best_action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return masked(outputs, mask).argmax(-1)
 
+    def gauges(self, state: Any) -> dict[str, float]:
+        """Values that are worked out only when they are logged."""
+        return {}
 
-def _state_of(part: Any) -> Any:
-    if isinstance(part, np.random.Generator):
-        return part.bit_generator.state
-    return part.state_dict() if hasattr(part, "state_dict") else map_leaves(torch.as_tensor, part)
+    def add_network(self, name: str, module: nn.Module | int) -> Network:
+        """A module of your own, or the one that ``net=`` chooses, with that many outputs."""
+        if isinstance(module, int):
+            module = self.options.net.build(self.task, module)
+        self.networks.append(Network(name, module.to(self.device)))
+        return self.networks[-1]
 
+    def initial_weights(self) -> Weights:
+        return {key: tensor for network in self.networks for key, tensor in network.init().items()}
 
-def _restore(part: Any, state: Any) -> None:
-    if isinstance(part, np.random.Generator):
-        part.bit_generator.state = state
-    elif isinstance(part, torch.optim.Optimizer):
-        # The groups must keep their own tensors, which the schedules write to.
-        groups = [dict(group) for group in part.param_groups]
-        part.load_state_dict(copy.deepcopy(state))
-        for loaded, own in zip(part.param_groups, groups, strict=True):
-            loaded.update(own)
-    elif hasattr(part, "load_state_dict"):
-        part.load_state_dict(state)
-    else:
-        overwrite(map_leaves(torch.as_tensor, part), state)
+    def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        """With a row for each environment."""
+        return torch.zeros(self.options.num_envs, *shape, dtype=dtype, device=self.device)
+
+    def blank_input(self) -> Nest:
+        """Zeros in the form of ``now.obs``."""
+        return map_leaves(
+            lambda field: self.zeros(*field.shape, dtype=torch.int64 if field.categorical else None),
+            self.task.observation,
+        )

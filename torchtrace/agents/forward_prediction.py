@@ -1,125 +1,201 @@
 """Prediction by the forward view: n-step TD and the λ-return algorithms."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from torchtrace import returns
-from torchtrace._nest import Nest, map_leaves
-from torchtrace.agents import metrics
-from torchtrace.agents.backlog import Backlog
-from torchtrace.agents.base import Setup, overwrite
-from torchtrace.agents.gradients import stream_gradients
-from torchtrace.agents.prediction import PredictionAgent, state_value
-from torchtrace.compile import CompiledStep
-from torchtrace.optim import TraceOptimizer
-from torchtrace.policies import Fixed
+from torchtrace._arrays import put
+from torchtrace._nest import Nest
+from torchtrace.agents.base import Now, Update
+from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.queue import Horizon, Queue, rows_of
+from torchtrace.agents.parts.traces import RuleChoice, Traces
+from torchtrace.agents.prediction import Prediction, PredictionOptions
+from torchtrace.errors import UsageError
+from torchtrace.nets.network import Weights
+from torchtrace.optim.functional import TraceState
+from torchtrace.options import Fraction, without_effect
+from torchtrace.runtime import Metrics
+from torchtrace.spaces import Task
 
-ONLINE_LIMIT = 1000
-"""The longest episode for the online λ-return: this one already takes half a million updates."""
+# The longest episode for the online λ-return: this one already takes half a million updates.
+_ONLINE_LIMIT = 1000
 
 
-@dataclass(frozen=True)
-class ForwardView:
-    """``n`` with ``lam`` None is n-step TD, and with ``lam`` the truncated λ-return.
+class ForwardOptions(Horizon, PredictionOptions, RuleChoice):
+    @property
+    def redoes_updates(self) -> bool:
+        return False
 
-    With ``n`` None the updates wait for the episode's end: the offline λ-return, or Monte Carlo. With
-    ``redo`` they are instead all made again at every step: the online λ-return, quadratic in the
-    episode's length. Each state is bootstrapped from the value that it had when it was reached.
+
+class NStepOptions(ForwardOptions):
+    method: Literal["n_step_return"] = "n_step_return"
+
+
+class LambdaReturnOptions(ForwardOptions):
+    method: Literal["lambda_return"] = "lambda_return"
+    lam: Fraction = 0.8
+    form: Literal["offline", "truncated", "online"] = "offline"
+
+    @property
+    def horizon(self) -> int | None:
+        return self.n if self.form == "truncated" else None
+
+    @property
+    def redoes_updates(self) -> bool:
+        """The online λ-return makes all its episode's updates again at every step."""
+        return self.form == "online"
+
+    @property
+    def episode_limit(self) -> int | None:
+        return min(self.max_episode_length, _ONLINE_LIMIT) if self.redoes_updates else super().episode_limit
+
+    @property
+    def work_in_a_step(self) -> int:
+        return 20 if self.redoes_updates else 1
+
+    def check(self) -> None:
+        super().check()
+        if self.redoes_updates and self.num_envs > 1:
+            raise UsageError(
+                "num_envs: the online λ-return rewinds the weights, so it follows one environment"
+            )
+
+    def unused(self, task: Task | None) -> dict[str, str]:
+        return (
+            super().unused(task)
+            | without_effect(self.form != "truncated", f"form={self.form}", "n")
+            | without_effect(self.horizon == 1, "n=1", "lam")
+        )
+
+
+class State(NamedTuple):
+    weights: Weights
+    rule: TraceState
+    queue: Queue
+    obs: Nest
+    """The last time step's input, its value then, and its action's ratio."""
+    value: Tensor
+    ratio: Tensor
+    planned: Tensor
+    """With no horizon: for each environment, how many of its steps have their goals."""
+    episode_start: tuple[Weights, TraceState] | None
+
+
+class ForwardPrediction(Prediction):
+    """Makes one update for each step, in order, with an empty trace.
+
+    Each state is bootstrapped from the value that it had when it was reached. With a horizon, an update
+    works out its own goal. Without, the windows vary in length, so ``plan`` works them all out eagerly.
     """
 
-    gamma: float
-    n: int | None = None
-    lam: float | None = None
-    redo: bool = False
-    max_episode_length: int = 10_000
+    def __init__(self, options: ForwardOptions, task: Task, device: torch.device) -> None:
+        super().__init__(options, task, device)
+        self.rule = Traces(self.network, options, streams=1, trace="accumulating")
+        self.episode_limit = options.episode_limit
+        self.updates = [Update(lambda state, _: state.queue.is_due(), self.fit)]
+        if options.horizon is None:
+            self.updates = [Update(self.lacks_goals, self.plan, lambda _: True), *self.updates]
+
+    def goals(self, window: dict[str, Tensor], numbers: Any) -> Tensor:
+        """For each step of a window, its target and the weight of its update: ``[T, 2]``."""
+        raise NotImplementedError
+
+    def init(self) -> State:
+        weights, number, obs = self.initial_weights(), self.zeros(), self.blank_input()
+        rule, numbers = (
+            self.rule.init(weights),
+            dict.fromkeys(("reward", "value", "ratio", "next_value"), number),
+        )
+        step = {"obs": obs, "goal": self.zeros(2), "terminated": self.zeros(dtype=torch.bool), **numbers}
+        start = (weights, rule) if self.options.redoes_updates else None
+        queue = Queue.empty(step, self.options)
+        return State(weights, rule, queue, obs, number, number, self.zeros(dtype=torch.int64), start)
+
+    def step(self, state: State, numbers: ForwardOptions, now: Now) -> tuple[State, Tensor, Metrics]:
+        value, (action, ratio) = self.network(state.weights, now.obs)[:, 0], self.choose(numbers, now)
+        step = dict(obs=state.obs, value=state.value, ratio=state.ratio, reward=now.reward, next_value=value)
+        queue = state.queue.pushed(
+            step | {"terminated": now.terminated, "goal": self.zeros(2)}, now, numbers.horizon
+        )
+        if numbers.redoes_updates:
+            queue = queue._replace(learned=torch.zeros_like(queue.learned), ready=queue.stored)
+        planned = state.planned if numbers.horizon else state.planned * ~now.first
+        return state._replace(queue=queue, obs=now.obs, value=value, ratio=ratio, planned=planned), action, {}
+
+    def end_episodes(self, state: State) -> State:
+        return state._replace(queue=state.queue._replace(ready=state.queue.stored))
+
+    def lacks_goals(self, state: State, numbers: ForwardOptions) -> Tensor:
+        env, queue = state.queue.next_env(), state.queue
+        return (queue.ready > state.planned).gather(0, env)[0] & queue.is_due()
+
+    def plan(self, state: State, numbers: ForwardOptions) -> tuple[State, Metrics]:
+        queue, env = state.queue, state.queue.next_env()
+        rows = queue.window_rows(None)
+        goals = self.goals(rows_of({key: queue.steps[key] for key in _NUMBERS}, rows), numbers)
+        queue = queue._replace(steps=queue.steps | {"goal": put(queue.steps["goal"], rows, goals)})
+        state = state._replace(queue=queue, planned=state.planned.index_put((env,), queue.ready[env]))
+        if state.episode_start is None:
+            return state, {}
+        if len(rows) == 1:
+            return state._replace(episode_start=(state.weights, state.rule)), {}
+        return state._replace(weights=state.episode_start[0], rule=state.episode_start[1]), {}
+
+    def fit(self, state: State, numbers: ForwardOptions) -> tuple[State, Metrics]:
+        rows, steps = state.queue.window_rows(numbers.horizon or 1), state.queue.steps
+        if numbers.horizon:
+            window = rows_of({key: steps[key] for key in _NUMBERS}, rows)
+            target, weight = self.goals(window | {"truncated": rows == rows[-1]}, numbers)[0]
+        else:
+            target, weight = rows_of(steps["goal"], rows)[0]
+        value, grads = self.network.gradients(state.weights, rows_of(steps["obs"], rows[:1]))
+        weights, rule = self.rule.step(
+            state.weights,
+            state.rule,
+            grads,
+            numbers,
+            td_error=weight * (target - value),
+            done=True,
+            active=True,
+        )
+        return state._replace(weights=weights, rule=rule, queue=state.queue.popped()), metrics.errors(
+            target - value, value
+        )
 
 
-class ForwardPrediction(PredictionAgent):
-    """Makes one update for each step, in order. The optimizer is single-stream, and keeps no trace."""
+_NUMBERS = ("reward", "value", "ratio", "next_value", "terminated")
 
-    def __init__(
-        self, setup: Setup, behaviour: Fixed, target: Fixed, optimizer: TraceOptimizer, view: ForwardView
-    ) -> None:
-        super().__init__(setup, behaviour, target, optimizer)
-        self.view = view
-        limit = min(view.max_episode_length, ONLINE_LIMIT) if view.redo else view.max_episode_length
-        self._backlog = Backlog(setup.num_envs, view.n, limit)
-        self._latest = (self._blank_input(), torch.zeros(setup.num_envs, 3))
-        self.keep(backlog=self._backlog, latest=self._latest)
-        if view.redo:
-            optimizer.reset_traces()
-            self._episode_start = tuple(tensor.clone() for tensor in self._learned())
-            self.keep(episode_start=self._episode_start)
-        self._observe, self._update = self.compile(self._look), self.compile(self._fit)
-        # Only whole windows have a fixed shape, and each other length would take a trace of its own.
-        self._whole_window = CompiledStep(self._targets_and_weights, setup.compile and "tape")
 
-    def end_episodes(self) -> None:
-        for waiting in self._backlog.drain():
-            self._update_oldest(waiting, 0 if self.view.redo else len(waiting))
+class NStepTD(ForwardPrediction):
+    """Eq. 7.2, weighted off-policy by the product of the window's ratios. ``n=inf`` is Monte Carlo."""
 
-    def _respond(self) -> NDArray[Any]:
-        inputs, value, action, pi, mu = self._observe()
-        arrays, (last_inputs, last_numbers) = self.inbox.arrays, self._latest
-        for env, (last, next_value) in enumerate(zip(last_numbers.tolist(), value.tolist(), strict=True)):
-            if not arrays.first[env]:
-                terminated = bool(arrays.terminated[env])
-                row = map_leaves(lambda leaf, env=env: leaf[env : env + 1].clone(), last_inputs)
-                step = (row, [float(arrays.reward[env]), *last, next_value, terminated])
-                self._learn(env, step, ended=terminated or bool(arrays.truncated[env]))
-        overwrite(self._latest, (inputs, torch.stack([value, pi, mu], -1)))
-        return action.cpu().numpy()
+    Options = NStepOptions
 
-    def _learn(self, env: int, step: Any, *, ended: bool) -> None:
-        waiting, due = self._backlog.add(env, step, ended=ended)
-        if self.view.redo:
-            due = len(waiting)
-            with torch.no_grad():
-                learned = self._learned()
-                overwrite(*((self._episode_start, learned) if due == 1 else (learned, self._episode_start)))
-        self._update_oldest(waiting, due)
+    def goals(self, window: dict[str, Tensor], numbers: NStepOptions) -> Tensor:
+        ends: dict[str, Any] = {"terminated": window["terminated"], "truncated": window.get("truncated")}
+        target = returns.n_step_return(window["reward"], window["next_value"], gamma=numbers.gamma, **ends)
+        weight = returns.importance_weights(window["ratio"], torch.ones_like(target), **ends)
+        return torch.stack([target, weight], -1)
 
-    def _update_oldest(self, waiting: list[Any], due: int) -> None:
-        if due:
-            rows, numbers = zip(*waiting, strict=True)
-            targets = self._whole_window if len(waiting) == self.view.n else self._targets_and_weights
-            goals = targets(torch.tensor(numbers)).to(self.device)
-            for row, goal in zip(rows[:due], goals, strict=False):
-                self._update(row, goal)
 
-    def _targets_and_weights(self, numbers: Tensor) -> Tensor:
-        reward, value, pi, mu, next_value, terminated = numbers.T
-        view, window = self.view, dict[str, Any](terminated=terminated, n=self.view.n)
-        if view.lam is None:
-            target = returns.n_step_return(reward, next_value, gamma=view.gamma, **window)
-            return torch.stack([target, returns.importance_weights(pi, mu, **window)], -1)
+class LambdaReturn(ForwardPrediction):
+    """The offline, truncated or online λ-return algorithm, with control variates off-policy (eq. 12.22)."""
+
+    Options = LambdaReturnOptions
+
+    def goals(self, window: dict[str, Tensor], numbers: LambdaReturnOptions) -> Tensor:
+        ones = torch.ones_like(window["reward"])
         target = returns.vtrace(
-            reward,
-            value,
-            next_value,
-            pi,
-            mu,
-            gamma=view.gamma,
-            lam=view.lam,
+            *(window[key] for key in ("reward", "value", "next_value", "ratio")),
+            ones,
+            terminated=window["terminated"],
+            truncated=window.get("truncated"),
+            gamma=numbers.gamma,
+            lam=numbers.lam,
             rho_max=None,
             c_max=None,
-            **window,
         )
-        return torch.stack([target, torch.ones_like(target)], -1)
-
-    def _fit(self, inputs: Nest, goal: Tensor) -> None:
-        target, weight = goal
-        value, grads = stream_gradients(self.model.network, state_value, inputs)
-        self.optimizer.step(td_error=weight * (target - value), done=True, grads=grads)
-        self.tally.add(metrics.errors(target - value, value, torch.ones_like(value, dtype=torch.bool)))
-
-    def _learned(self) -> tuple[Tensor, ...]:
-        """All that an update changes."""
-        state = [
-            t for entry in self.optimizer.state.values() for t in entry.values() if t.is_floating_point()
-        ]
-        return tuple(tensor.detach() for tensor in (*self.model.parameters(), *state))
+        return torch.stack([target, ones], -1)

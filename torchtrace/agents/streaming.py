@@ -1,81 +1,88 @@
 """The backward view: learn from each step as it happens, through eligibility traces."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchtrace._nest import Nest
-from torchtrace.agents import metrics
-from torchtrace.agents.base import Agent, Setup, overwrite
-from torchtrace.agents.control import Control
-from torchtrace.agents.gradients import stream_gradients
-from torchtrace.optim import TraceOptimizer
-from torchtrace.policies import probabilities, select_action
+from torchtrace.agents.base import Agent, Now
+from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.control import Control
+from torchtrace.agents.parts.traces import TraceOptions, Traces
+from torchtrace.nets.network import Weights
+from torchtrace.optim.functional import TraceState
+from torchtrace.policies import select_action
 from torchtrace.returns import Trajectory
+from torchtrace.runtime import Metrics
+from torchtrace.spaces import Task
 
 
-class StreamingAgent(Agent):
+class StreamingOptions(Control, TraceOptions):
+    pass
+
+
+class State(NamedTuple):
+    weights: Weights
+    traces: TraceState
+    obs: Nest
+    """This field and those below are of the last time step."""
+    action: Tensor
+    carry: Tensor
+    backup_length: Tensor
+
+
+class StreamingControl(Agent):
     """Sarsa(λ), Q(λ) and their relatives: δ bootstraps from the method's b′, and its c is the carry."""
 
-    def __init__(self, setup: Setup, control: Control, optimizer: TraceOptimizer) -> None:
-        super().__init__(setup, *metrics.ERRORS, *metrics.BACKUPS)
-        self.control, self.optimizer = control, optimizer
-        self._input = self._blank_input()
-        self._action = torch.zeros_like(self.now.first, dtype=torch.int64)
-        self._carry, self._length = torch.zeros_like(self.now.reward), torch.zeros_like(self.now.reward)
-        self.keep(optimizer=optimizer, last=(self._input, self._action, self._carry, self._length))
-        self._shared_action = self._action.numpy() if self._action.is_cpu else None
-        self._step = self.compile(self._learn_and_act)
+    Options = StreamingOptions
 
-    def _respond(self) -> NDArray[Any]:
-        self._step()
-        return self._action.cpu().numpy() if self._shared_action is None else self._shared_action
+    def __init__(self, options: StreamingOptions, task: Task, device: torch.device) -> None:
+        super().__init__(options, task, device)
+        self.network = self.add_network("network", task.actions)
+        self.traces = Traces(self.network, options)
 
-    def _learn_and_act(self) -> None:
-        now, network, options = self.now, self.model.network, self.optimizer.param_groups[0]
-        next_input = self._perceive()
-        with torch.no_grad():
-            next_q = network(next_input)
-        next_action, next_mu = self.control.choose(next_q, now.mask, self.inbox.noise)
+    def init(self) -> State:
+        weights, action = self.initial_weights(), self.zeros(dtype=torch.int64)
+        return State(
+            weights, self.traces.init(weights), self.blank_input(), action, self.zeros(), self.zeros()
+        )
 
+    def step(self, state: State, numbers: StreamingOptions, now: Now) -> tuple[State, Tensor, Metrics]:
+        next_q = self.network(state.weights, now.obs)
+        next_action, next_mu = numbers.choose(next_q, now.mask)
         # One step of every environment, laid out as a trajectory so that the forward view's code applies.
-        unit = self._reward_unit()
         path = Trajectory(
-            reward=now.reward / unit,
+            reward=now.reward,
             terminated=now.terminated,
             truncated=now.truncated,
             next_q=next_q,
-            next_pi=probabilities(self.control.target, next_q, now.mask),
+            next_pi=numbers.target_probabilities(next_q, now.mask),
             next_action=next_action,
             next_mu=next_mu,
             next_mask=now.mask,
         )
-        backup = self.control.backup(path, now.obs, next_action)
-        value, grads = stream_gradients(network, _action_value, self._input, self._action)
-        td_error = path.one_step(backup.bootstrap, options["gamma"]) - value
-        active = ~now.first
-        self.optimizer.step(
+        backup, active = numbers.backup(path), ~now.first
+        value, grads = self.network.gradients(state.weights, state.obs, select_action, state.action)
+        td_error = path.one_step(backup.bootstrap, numbers.gamma) - value
+        weights, traces = self.traces.step(
+            state.weights,
+            state.traces,
+            grads,
+            numbers,
             td_error=td_error,
             done=path.ended,
-            carry=self._carry,
+            active=active,
+            carry=state.carry,
             value=value,
             next_value=path.taken_value,
-            grads=grads,
-            active=active,
         )
 
-        length = active * (1 + options["lam"] * self._carry * self._length)
-        self.tally.add(
-            metrics.errors(td_error, value * unit, active)
-            | metrics.backups(length, active, path, backup.carry)
-        )
+        length = active * (1 + numbers.lam * state.carry * state.backup_length)
+        logged = metrics.errors(td_error, value * numbers.reward_unit, active)
+        logged |= metrics.backups((length, active), path, backup.carry)
         carry = (torch.zeros_like(value) + backup.carry).masked_fill(path.ended, 0)
-        overwrite(
-            (self._input, self._action, self._carry, self._length), (next_input, next_action, carry, length)
-        )
+        return State(weights, traces, now.obs, next_action, carry, length), next_action, logged
 
-
-def _action_value(network: nn.Module, inputs: Nest, action: Tensor) -> Tensor:
-    return select_action(network(inputs), action).sum()
+    def gauges(self, state: State) -> dict[str, float]:
+        return {"traces/trace_norm": self.traces.norm(state.traces)}

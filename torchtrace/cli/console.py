@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from torchtrace.compile import CompileError
+from torchtrace._signals import Stopped
 from torchtrace.errors import DivergedError, UsageError
-from torchtrace.training.signals import Stopped
+from torchtrace.runtime import CompileError
 
 EXPECTED = (UsageError, DivergedError, CompileError, MemoryError, OSError)
 
@@ -43,6 +43,6 @@ def plain_errors(*others: type[Exception]) -> Iterator[None]:
         sys.exit(f"error: {one_line(error)}")
     except Stopped as stop:
         print(stop.message, file=sys.stderr)
-        sys.exit(stop.status)
+        sys.exit(128 + stop.number)
     except KeyboardInterrupt:
         sys.exit(130)

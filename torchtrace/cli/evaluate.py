@@ -2,12 +2,16 @@
 
 import argparse
 import os
+from contextlib import closing
 from pathlib import Path
 
 from torchtrace.cli.console import plain_errors, prepare
-from torchtrace.training.evaluation import record_episode
+from torchtrace.envs.independence import check_independence
+from torchtrace.errors import UsageError
+from torchtrace.training.config import Evaluation
+from torchtrace.training.evaluation import Score, mean_return, record_episode, rms_error, true_values
 from torchtrace.training.loading import load_policy
-from torchtrace.training.scores import build_score
+from torchtrace.training.policy import TrainedPolicy
 
 
 def main() -> None:
@@ -21,10 +25,24 @@ def main() -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # recording needs no screen
     with plain_errors():
         policy = load_policy(arguments.run)
-        changes = {"evaluation.episodes": arguments.episodes, "seed": arguments.seed}
+        episodes = arguments.episodes or policy.config.evaluation.episodes or Evaluation().episodes
+        changes = {"evaluation.episodes": episodes, "seed": arguments.seed}
         policy.config = policy.config.changed(**{key: value for key, value in changes.items() if value})
-        score = build_score(policy)
-        print(f"{score.name} {score.measure():.6g}")
+        score = _score(policy)
+        print(f"{score.name} {score.value:.6g}{score.caveat}")
         if arguments.video:
             record_episode(policy, arguments.run / "episode.mp4")
             print(f"Video: {arguments.run / 'episode.mp4'}")
+
+
+def _score(policy: TrainedPolicy) -> Score:
+    if not policy.config.evaluation.episodes:
+        raise UsageError("--episodes: must be at least 1")
+    with closing(policy.make_env()) as env:
+        if truth := true_values(policy.model.agent, env):
+            return rms_error(policy, truth)
+    try:
+        side_by_side = check_independence(policy.make_env, policy.task, "")
+    except UsageError:  # with no training beside them, one instance at a time is right
+        side_by_side = False
+    return mean_return(policy, side_by_side=side_by_side)

@@ -4,104 +4,145 @@ import hashlib
 import logging
 import shlex
 from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import JobStatus
 
-from torchtrace.cli.compose import checked, override_keys, refuse_ignored
+from torchtrace._randomness import borrowed_globals
+from torchtrace.cli.arguments import as_typed, quoted, split
 from torchtrace.cli.console import command, one_line
+from torchtrace.cli.reading import Reader
 from torchtrace.errors import UsageError
-from torchtrace.training.config import Config
-from torchtrace.training.consistency import check_consistency
+from torchtrace.options import INCIDENTAL
+from torchtrace.spaces import Task
+from torchtrace.training.building import describe_task, env_factory
+from torchtrace.training.config import Config, refuse_changes
 from torchtrace.training.folder import RunFolder, safe_name
-from torchtrace.training.relevance import CIRCUMSTANCES, identity, ignored_options, refuse_changes
 
 log = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    name: str
+    config: Config
+    task: Task | None
 
 
 def sweep(sweeper: Any, arguments: list[str]) -> None:
     """Run what is left of the sweep on the launcher of ``sweeper``, Hydra's basic one."""
     overrides = OverridesParser.create(sweeper.hydra_context.config_loader).parse_overrides(arguments)
-    swept = {override.key_or_group for override in overrides if override.is_sweep_override()}
-    if "resume" in override_keys(arguments) or "out" in swept:
-        raise UsageError("resume, out: a sweep takes one out= folder, and resumes by being run again")
-    jobs = _distinct_jobs(sweeper, sweeper.split_arguments(overrides, None)[0], swept)
+    swept = {
+        split(as_typed(str(override.input_line)))[1] for override in overrides if override.is_sweep_override()
+    }
+    sources = {source.provider: source.path for source in sweeper.config.hydra.runtime.config_sources}
+    reader = Reader(sources.get("command-line"), sweeper.config.hydra.job.config_name)
+    jobs = _distinct_jobs(reader, sweeper.split_arguments(overrides, None)[0], swept)
     # More seeds, or another launcher, continue the same sweep.
-    defining = sorted(a for a, key in zip(arguments, override_keys(arguments), strict=True) if key != "seed")
-    root = Path(jobs[0][1].out or f"runs/sweep-{_digest(defining)}")
-
-    folders = [RunFolder(root / _name(job, config, swept)) for job, config in jobs]
-    for folder, (_, config) in zip(folders, jobs, strict=True):
-        if folder.config_file.exists():
-            refuse_changes(folder.load_config(), config, extend=False, place=folder.path)
-    due = []
-    for folder, (job, config) in zip(folders, jobs, strict=True):
-        if not folder.config_file.exists():
-            # Made now, so that a report can list the jobs that never start.
-            RunFolder.create(config.model_copy(update={"out": str(folder.path)}))
-        if folder.load_summary() is None:
-            due.append((folder, [*job, f"out={_quoted(folder.path)}", f"hydra.sweep.dir={_quoted(root)}"]))
+    defining = sorted(line for line in map(as_typed, arguments) if split(line)[1] != "seed")
+    root = Path(jobs[0].config.out or f"runs/sweep-{_digest(defining)}").expanduser()
+    due = _prepare_folders(jobs, root)
     log.info("%d jobs in %s: %d finished, %d to run.", len(jobs), root, len(jobs) - len(due), len(due))
 
     sweeper.config.hydra.sweep.dir = str(root)
-    results = sweeper.launcher.launch([job for _, job in due], initial_job_idx=0) if due else []
-    failed = [
-        (f, result) for (f, _), result in zip(due, results, strict=True) if result.status == JobStatus.FAILED
-    ]
-    for folder, result in failed:
-        log.error("%s failed: %s", folder.path.name, one_line(result._return_value))
+    failures = _launch(sweeper.launcher, due, root)
+    for folder, cause in failures:
+        log.error("%s failed: %s", folder.path.name, one_line(cause))
     print(f"Report:  {command('torchtrace-report')} {shlex.quote(str(root))}")
-    if failed:
-        raise UsageError(f"{len(failed)} of {len(jobs)} jobs failed")
+    if failures:
+        raise UsageError(f"{len(failures)} of {len(jobs)} jobs failed")
 
 
-def _distinct_jobs(
-    sweeper: Any, product: Sequence[Sequence[str]], swept: set[str]
-) -> list[tuple[list[str], Config]]:
-    """Drop from each job the options that it would ignore, and then the jobs that have become the same."""
-    jobs: dict[str, tuple[list[str], Config]] = {}
-    composed: dict[tuple[str, ...], Config] = {}
-    unused = set(override_keys(product[0]))
-    for job in product:
-        keyed = dict(zip(override_keys(job), job, strict=True))
-        # Composing is slow, and the seed changes nothing else.
-        shared = tuple(text for key, text in keyed.items() if key != "seed")
-        if shared not in composed:
-            composed[shared] = checked(
-                sweeper.hydra_context.config_loader.load_sweep_config(sweeper.config, list(job))
-            )
-            check_consistency(composed[shared])
-        config = (
-            composed[shared].changed(seed=keyed["seed"].partition("=")[2])
-            if "seed" in keyed
-            else composed[shared]
-        )
-        ignored = ignored_options(config)
-        unused &= ignored.keys()
-        kept = [text for key, text in keyed.items() if key not in ignored and key != "out"]
-        chosen = [
-            text
-            for key, text in keyed.items()
-            if key in swept and key in CIRCUMSTANCES and key not in ignored
-        ]
-        jobs.setdefault(repr((identity(config), config.seed, chosen)), (kept, config))
-    refuse_ignored(config, list(unused))
+def _distinct_jobs(reader: Reader, product: Sequence[Sequence[str]], swept: set[str]) -> list[Job]:
+    """An option applies to the jobs that use it. Those that are then the same become one."""
+    jobs: dict[str, Job] = {}
+    configs: dict[tuple[str, ...], tuple[Config, Task | None]] = {}
+    tasks: dict[str, Task | None] = {}
+    in_vain: set[str] | None = None
+    for lines in product:
+        keyed = {split(line)[1]: line for line in map(as_typed, lines)}
+        # Reading is slow, and the seed changes nothing else.
+        shared = tuple(line for key, line in keyed.items() if key != "seed")
+        if shared not in configs or reader.refers_to_the_seed(shared):
+            config, folder, _ = reader.read_overrides(lines)
+            if folder or "out" in swept:
+                raise UsageError("resume, out: a sweep takes one out= folder, and resumes by being run again")
+            env = repr((config.env, config.env_kwargs, config.wrappers, config.device))
+            task = tasks[env] = tasks[env] if env in tasks else _task(config)
+            configs[shared] = config.changed(task), task
+        config, task = configs[shared]
+        config = config.changed(task, seed=split(keyed["seed"])[2]) if "seed" in keyed else config
+        ignored = config.given_in_vain()
+        in_vain = ignored if in_vain is None else in_vain & ignored
+        varied = [key for key in keyed if key in swept - ignored - {"seed"}]
+        name = ",".join([*(keyed[key].lstrip("+") for key in varied), f"seed={config.seed}"])
+        circumstances = [keyed[key] for key in varied if key in config.marked(INCIDENTAL)]
+        jobs.setdefault(repr((config.identity(), config.seed, circumstances)), Job(_safe(name), config, task))
+    config.refuse(in_vain or ())
     return list(jobs.values())
 
 
-def _name(job: list[str], config: Config, swept: set[str]) -> str:
-    parts = [
-        text.lstrip("+") for key, text in zip(override_keys(job), job, strict=True) if key in swept - {"seed"}
+def _task(config: Config) -> Task | None:
+    """None if the environment cannot be made here. Its jobs will say why, and stop no other."""
+    with suppress(Exception), borrowed_globals(0), closing(env_factory(config)()) as env:
+        return describe_task(config, env)
+    return None
+
+
+def _prepare_folders(jobs: list[Job], root: Path) -> list[RunFolder]:
+    """Returns those that have not finished. All are made now, so that a report can list any that never start."""
+    folders = [RunFolder(root / job.name) for job in jobs]
+    for folder, (_, config, task) in zip(folders, jobs, strict=True):
+        if folder.config_file.exists():
+            saved = folder.load_config().changed(task)
+            # A job may since have been given more steps.
+            refuse_changes(saved, config, extend=saved.steps > config.steps, place=folder.path)
+    due = []
+    for folder, (_, config, _) in zip(folders, jobs, strict=True):
+        if not folder.config_file.exists():
+            RunFolder.create(config.model_copy(update={"out": str(folder.path)}))
+        elif folder.load_summary() is None:
+            with suppress(UsageError), folder.locked():  # if it is still going, its job says so
+                folder.save_config(config.changed(steps=folder.load_config().steps))
+        if folder.load_summary() is None:
+            due.append(folder)
+    return due
+
+
+def _launch(launcher: Any, folders: list[RunFolder], root: Path) -> list[tuple[RunFolder, BaseException]]:
+    """A job that dies takes joblib's whole pool with it. Those that were going then run alone, to find it."""
+    if not folders:
+        return []
+    for folder in folders:
+        folder.error_file.unlink(missing_ok=True)
+    jobs = [[f"++planned={quoted(folder.path)}", f"hydra.sweep.dir={quoted(root)}"] for folder in folders]
+    try:
+        results = zip(folders, launcher.launch(jobs, initial_job_idx=0), strict=True)
+        return [
+            (folder, result._return_value) for folder, result in results if result.status == JobStatus.FAILED
+        ]
+    except BrokenProcessPool:
+        if len(folders) == 1:
+            death = ChildProcessError("its process died, as from a segmentation fault or a lack of memory")
+            folders[0].save_error(death)
+            return [(folders[0], death)]
+    failures: list[tuple[RunFolder, BaseException]] = [
+        (folder, RuntimeError(folder.error_file.read_text(encoding="utf-8")))
+        for folder in folders
+        if folder.error_file.exists()
     ]
-    name = ",".join([*parts, f"seed={config.seed}"])
+    left = [folder for folder in folders if not folder.error_file.exists() and folder.load_summary() is None]
+    suspects = [folder for folder in left if folder.episodes_file.exists()] or left[:1]
+    for group in [*([folder] for folder in suspects), [folder for folder in left if folder not in suspects]]:
+        failures += _launch(launcher, group, root)
+    return failures
+
+
+def _safe(name: str) -> str:
     return name if safe_name(name) == name and len(name) < 200 else f"{safe_name(name)[:200]}-{_digest(name)}"
-
-
-def _quoted(path: Path) -> str:
-    return QuotedString(str(path), Quote.single).with_quotes()
 
 
 def _digest(value: object) -> str:

@@ -5,115 +5,144 @@ import os
 import re
 import shlex
 import sys
+from contextlib import chdir
+from pathlib import Path
 
 import hydra
 import yaml
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException, HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from torchtrace.cli.compose import (
-    CONF,
-    checked,
-    keys_set_by,
-    load_config,
-    refuse_ignored,
-    resumed,
-    set_in_file,
-)
+from torchtrace._signals import Stopped
+from torchtrace.cli.arguments import hidden, register_file, split
 from torchtrace.cli.console import command, plain_errors, prepare
+from torchtrace.cli.reading import CONF, Reader, Request
 from torchtrace.errors import UsageError
-from torchtrace.training.config import Config, unknown_key
+from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
-from torchtrace.training.relevance import refuse_changes
 from torchtrace.training.run import Run
-from torchtrace.training.signals import Stopped
 
 _LAUNCHERS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
+_HELP = """\
+Train an agent. Options are KEY=VALUE:
 
+  torchtrace-train algo=qsigma n=4 env=CartPole-v1 steps=5e4
+  torchtrace-train -m algo=sarsa,qsigma n=1,4 'seed=range(5)' out=runs/study
+  torchtrace-train resume=RUN
 
-def job(composed: DictConfig) -> float:
-    """Train, or continue, one run. The score is returned for sweepers that optimise it."""
-    prepare()
-    if HydraConfig.get().mode != RunMode.MULTIRUN:
-        with plain_errors(OmegaConfBaseException):  # before Hydra adds a line of its own
-            return _train(*_single_run(composed))
-    config = checked(composed)
-    folder = RunFolder(config.out) if config.out and RunFolder(config.out).config_file.exists() else None
-    if folder:
-        refuse_changes(folder.load_config(), config, extend=False, place=folder.path)
-    return _train(config, folder, in_sweep=True)
+algo: qsigma, sarsa, expected_sarsa, tree_backup, retrace, peng, dqn (replay);
+  sarsa_lambda, q_lambda, tree_backup_lambda, qsigma_lambda, actor_critic (traces);
+  td_lambda, nstep_td, lambda_return (prediction); or your own module.Class
 
-
-def _single_run(composed: DictConfig) -> tuple[Config, RunFolder | None]:
-    launch, config = HydraConfig.get(), checked(composed)
-    keys, folder = keys_set_by(launch.overrides.task), None
-    if composed.get("resume") is not None:
-        folder = RunFolder(str(composed.resume))
-        if config.out and RunFolder(config.out).path.resolve() != folder.path.resolve():
-            raise UsageError("out: a run resumes in its own folder; to keep the original, resume a copy")
-        config = resumed(folder.load_config(), config, keys)
-    elif launch.job.config_name != "config" or str(CONF) not in [
-        s.path for s in launch.runtime.config_sources
-    ]:
-        keys += set_in_file(config)
-    refuse_ignored(config, keys)
-    return config, folder
-
-
-def _train(config: Config, folder: RunFolder | None, *, in_sweep: bool = False) -> float:
-    try:
-        run = Run(config)
-    except Exception as error:
-        if folder and in_sweep:
-            folder.save_error(error)
-        raise
-    folder = folder or RunFolder.create(config)
-    try:
-        summary = run.train(folder)
-    except Stopped as stop:
-        resume = shlex.quote(f"resume={shlex.quote(str(folder.path))}")
-        stop.message += " Run the same command to go on." if in_sweep else f" Go on with {resume}"
-        raise
-    score, mode = summary[run.score.name], "compiled" if summary["compiled"] else "not compiled"
-    print(
-        f"{config.algo} on {config.env}: {run.score.name} {score:.4g} after {summary['steps']:,} steps "
-        f"({summary['steps_per_second']:,.0f} steps/s, {mode})\nResults: {folder.path}"
-    )
-    if not in_sweep:
-        print(f"Curves:  {command('tensorboard')} --logdir {shlex.quote(str(folder.path))}")
-    return score
+This command's options, and where each value comes from (docs/configuration.md explains them):
+"""
 
 
 def main() -> None:
     # Otherwise each full collection, and the exit, would walk through all that torch has imported.
     gc.freeze()
     prepare()
-    # Hydra's parser takes -m only before or after all the options.
-    sys.argv[1:] = sorted(sys.argv[1:], key=lambda argument: argument not in ("-m", "--multirun"))
     # Have Hydra pass errors on, instead of printing them its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with plain_errors(HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError):
         try:
-            hydra.main(str(CONF), "config", version_base="1.3")(job)()
+            _start()
         except ConfigCompositionException as error:
             raise _reworded(str(error)) from error
 
 
+def job(composed: DictConfig) -> float:
+    """Train, or continue, one run. The score is returned for sweepers that optimise it."""
+    launch = HydraConfig.get()
+    with chdir(launch.runtime.cwd):  # paths and modules are the user's, wherever hydra.job.chdir leads
+        prepare()
+        if "planned" in composed:
+            folder = RunFolder(composed.planned)
+            with folder.recording_errors():
+                run = Run(folder.load_config(), folder)
+            return _train(run, in_sweep=True)
+        sources = {source.provider: source.path for source in launch.runtime.config_sources}
+        reader = Reader(sources.get("command-line"), str(launch.job.config_name))
+        if launch.mode == RunMode.MULTIRUN:
+            return _train(Run(*reader.read_overrides(launch.overrides.task)[:2]), in_sweep=True)
+        with plain_errors(OmegaConfBaseException):  # before Hydra adds a line of its own
+            return _train(Run(*reader.read_overrides(launch.overrides.task)[:2]), in_sweep=False)
+
+
+def _start() -> None:
+    arguments = get_args_parser().parse_intermixed_args()
+    directory = arguments.config_dir or arguments.config_path
+    if directory and not Path(directory).is_dir():
+        raise UsageError(f"--config-dir: there is no folder {directory}")
+    name = register_file(directory, arguments.config_name)
+    reader = Reader(directory, name)
+    # The run writes its own folder, so Hydra's ways to name one mean out=.
+    lines = [re.sub(r"^hydra\.(run|sweep)\.dir=", "out=", line) for line in arguments.overrides]
+    if len({line for line in lines if split(line)[1] == "out"}) > 1:
+        raise UsageError("out: give one folder, as out= or as hydra.run.dir=")
+    if arguments.help or arguments.cfg == "job":
+        print(*[_HELP] * arguments.help, _annotated(reader.read_overrides(lines)), sep="\n")
+        return
+    lines = [line if reader.is_hydras(split(line)[1]) else hidden(line) for line in lines]
+    if (
+        not arguments.multirun
+        and not any(line.startswith("hydra.mode=") for line in lines)
+        and name == "config"
+    ):
+        reader.read_overrides(lines)  # for a plain error where Hydra would advise on sweeps
+    flags = [word for word in sys.argv[1:] if word not in arguments.overrides]
+    flags += [
+        f"--config-name={name}",
+        f"--config-path={CONF}",
+        *([f"--config-dir={directory}"] if directory else []),
+    ]
+    sys.argv[1:] = [*flags, *lines, "hydra.run.dir=.", "hydra.sweep.dir=runs"]
+    hydra.main(str(CONF), "config", version_base="1.3")(job)()
+
+
+def _train(run: Run, *, in_sweep: bool) -> float:
+    try:
+        summary = run.train()
+    except Stopped as stop:
+        resume = shlex.quote(f"resume={run.folder}")
+        stop.message += " Run the same command to go on." if in_sweep else f" Go on with {resume}"
+        raise
+    score, mode = Score.in_summary(summary), "compiled" if summary["compiled"] else "not compiled"
+    print(
+        f"{run.config.algo} on {run.config.env}: {score.name} {score.value:.4g} after {summary['steps']:,} steps "
+        f"({summary['steps_per_second']:,.0f} steps/s, {mode}){score.caveat}\nResults: {run.folder}"
+    )
+    if not in_sweep:
+        print(f"Curves:  {command('tensorboard')} --logdir {shlex.quote(str(run.folder))}")
+    return score.value
+
+
+def _annotated(request: Request) -> str:
+    """The config as YAML, with each value's source as a comment."""
+    request.config.refuse(request.config.given_in_vain())
+
+    def lines(values: dict[str, object], prefix: str) -> list[str]:
+        found = []
+        for key, value in values.items():
+            if isinstance(value, dict) and value and not prefix:
+                found += [f"{key}:", *lines(value, f"{key}.")]
+            else:
+                text = yaml.safe_dump({key: value}, default_flow_style=True, width=10**6, allow_unicode=True)[
+                    1:-2
+                ]
+                source = request.sources.get(f"{prefix}{key}", "default")
+                found.append(f"{'  ' * bool(prefix) + text:<36}  # {source}")
+        return found
+
+    return "\n".join(lines(request.config.plain() | {"out": request.config.out}, ""))
+
+
 def _reworded(message: str) -> UsageError:
-    """Hydra answers a typo by advising a "+", and an unknown choice with its whole search path."""
-    typo = re.match(r"Could not override '(.+)'\.\nTo append", message)
-    if typo and not typo[1].startswith(("env_kwargs.", "optimizer.", "hydra.")):
-        known = [*load_config().flat(), "resume", "net", "optimizer"]
-        if typo[1] in known:
-            return UsageError(f"{typo[1]}: your config file lacks it; list 'config' under its defaults")
-        return unknown_key(typo[1], known)
-    choice = re.search(r"Could not find '(algo|optimizer|net|preset)/(.*)'", message)
-    if choice:
-        names = ", ".join(sorted(file.stem for file in (CONF / choice[1]).glob("*.yaml")))
-        return UsageError(f"{choice[1]}: there is no {choice[2]!r}; choose from {names}")
+    """Hydra answers an unknown choice with its whole search path."""
     launcher = re.search(r"Could not (?:find|load) 'hydra/launcher/(joblib|submitit)", message)
     if launcher:
         package = _LAUNCHERS[launcher[1]]

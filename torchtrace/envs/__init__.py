@@ -2,13 +2,6 @@
 
 import gymnasium as gym
 
-from torchtrace.envs.describe import describe
-from torchtrace.envs.make import EnvFactory
-from torchtrace.envs.runners import Episode, SingleEnv
-from torchtrace.envs.vector import VectorEnvs
-
-__all__ = ["EnvFactory", "Episode", "SingleEnv", "VectorEnvs", "describe"]
-
 gym.register("torchtrace/RandomWalk-v0", f"{__name__}.random_walk:RandomWalk")
 gym.register("torchtrace/WindyGridworld-v0", f"{__name__}.windy_gridworld:WindyGridworld")
 gym.register(

@@ -6,27 +6,31 @@ from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 
 from torchtrace.envs.extras import register_family
 from torchtrace.errors import UsageError
 
 Env = gym.Env[Any, Any]
-RETURN_KEY = "own_return"
 
 
 class OwnReturn(gym.Wrapper[Any, Any, Any, Any]):
-    """Reports the episode's return so far, from beneath any wrapper that reshapes rewards."""
+    """Totals the rewards beneath the user's wrappers. ``total`` is None once one is not a number."""
 
-    _total = 0.0
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self._total = 0.0
-        return self.env.reset(**kwargs)
+    total: float | None = 0.0
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
-        result[4][RETURN_KEY] = self._total = self._total + float(result[1])
+        try:
+            self.total += float(result[1] if isinstance(result[1], float) else np.asarray(result[1]).item())  # type: ignore[operator]
+        except (TypeError, ValueError):
+            self.total = None
         return result
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers, outermost first, and then the environment."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,8 @@ class EnvFactory:
         try:
             # A refused id would otherwise be announced twice: as a warning and as the error.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                env: Env = OwnReturn(gym.make(self.id, **{**self.kwargs, **extra}))
+                # Intake checks every step, where Gymnasium's checker takes the first, with warnings.
+                env: Env = gym.make(self.id, **{"disable_env_checker": True, **self.kwargs, **extra})
         except gym.error.NameNotFound as error:
             raise UsageError(f"env: {error} For one of your own, write env=module:{self.id}") from error
         except (gym.error.Error, ImportError) as error:
@@ -52,7 +57,7 @@ class EnvFactory:
                 raise
             cause = str(error).partition(" was raised from the environment creator")[0]
             raise UsageError(f"env_kwargs: {self.id} raised {type(error).__name__}: {cause}") from error
-        for wrap in self.wrappers:
+        for wrap in [OwnReturn, *self.wrappers] if self.wrappers else ():
             try:
                 env = wrap(env)
             except (TypeError, ValueError, AssertionError, gym.error.Error) as error:

@@ -1,6 +1,6 @@
 """Optimizers that keep an eligibility trace for each parameter."""
 
-from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.adapter.optimizer import TraceOptimizer
 from torchtrace.optim.intentional import Intentional
 from torchtrace.optim.normalized import NormalizedTDLambda
 from torchtrace.optim.obgd import ObGD

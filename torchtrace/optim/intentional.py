@@ -1,14 +1,13 @@
 """Intentional updates."""
 
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
 from torchtrace.optim.maths import Value, first_group, inner, maximum, minimum, running_mean, sqrt
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate, precondition
 
 
@@ -27,6 +26,7 @@ class Intentional(TraceOptimizer):
 
     weight_state = ("trace", "square_avg")
     scalar_state = ("count", "trace_count", "error_count", "sensitivity_avg", "error_square_avg", "error_avg")
+    actor_options = (("lr", 0.05), ("actor", True))
 
     def __init__(
         self,
@@ -41,13 +41,16 @@ class Intentional(TraceOptimizer):
         clip: Scalar = 20.0,
         eps: Scalar = 1e-8,
         actor: bool = False,
-        **settings: Any,
+        streams: int | None = None,
+        distributed: bool = True,
+        compile: CompileMode = "auto",
     ) -> None:
         own = dict(beta=beta, beta_clip=beta_clip, clip=clip, eps=eps, actor=actor)
-        super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, **own), **settings)
+        defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace, **own)
+        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
+    def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:
         trace, divisor = accumulate(step, state, step.grad), precondition(step, state, options)
         state.trace_count = first_group(options.gamma) * first_group(options.lam) * state.trace_count + 1
         sensitivity = inner(step.grad, step.grad / divisor)

@@ -1,93 +1,68 @@
 """The arithmetic that step rules are written in.
 
-One definition of a rule then serves tensors (compiled, on a device, or mapped over streams) and the
-expressions that a CPU kernel is written from, and treats all of a model's weights as one vector.
+A rule may use any torch function. One that keeps to ``+ - * /``, ``abs`` and the functions here can also
+be written out as the CPU's kernel.
 """
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import torch
 
-from torchtrace.optim.expression import Expression, GroupOption
-
-Value = Any
-"""A number, or a vector with an entry for each weight. Both take ``+ - * /`` and ``abs``."""
+from torchtrace.optim.kernel.expression import Expression, GroupOption
+from torchtrace.optim.vector import Vector, each
 
 
-def _each(function: Callable[..., Any], *args: Any) -> "Blocks":
-    count = next(len(arg.parts) for arg in args if isinstance(arg, Blocks))
-    return Blocks(list(map(function, *[a.parts if isinstance(a, Blocks) else [a] * count for a in args])))
+class Value(Protocol):
+    """A number, or a vector with an entry for each of the model's weights."""
 
-
-def _operators(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., "Blocks"], ...]:
-    return (lambda a, b: _each(function, a, b)), (lambda a, b: _each(function, b, a))
-
-
-class Blocks:
-    """A vector held in several pieces."""
-
-    __slots__ = ("parts",)
-
-    def __init__(self, parts: Sequence[Any]) -> None:
-        self.parts = parts
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> "Blocks":
-        return _each(function, *args)
-
-    def __neg__(self) -> "Blocks":
-        return _each(operator.neg, self)
-
-    def __abs__(self) -> "Blocks":
-        return _each(abs, self)
-
-    __add__, __radd__ = _operators(operator.add)
-    __sub__, __rsub__ = _operators(operator.sub)
-    __mul__, __rmul__ = _operators(operator.mul)
-    __truediv__, __rtruediv__ = _operators(operator.truediv)
-
-
-def join(parts: Sequence[Any]) -> Value:
-    return parts[0] if len(parts) == 1 else Blocks(parts)
-
-
-def split(vector: Value) -> Sequence[Any]:
-    return vector.parts if isinstance(vector, Blocks) else [vector]
+    def __add__(self, other: Any, /) -> "Value": ...
+    def __radd__(self, other: Any, /) -> "Value": ...
+    def __sub__(self, other: Any, /) -> "Value": ...
+    def __rsub__(self, other: Any, /) -> "Value": ...
+    def __mul__(self, other: Any, /) -> "Value": ...
+    def __rmul__(self, other: Any, /) -> "Value": ...
+    def __truediv__(self, other: Any, /) -> "Value": ...
+    def __rtruediv__(self, other: Any, /) -> "Value": ...
+    def __neg__(self) -> "Value": ...
+    def __abs__(self) -> "Value": ...
 
 
 def first_group(option: Value) -> Value:
     """The first group's ``lr``, ``gamma`` or ``lam``, for state that all the groups share."""
-    return option.first if isinstance(option, GroupOption) else split(option)[0]
+    if isinstance(option, GroupOption):
+        return option.first
+    return option.parts[0] if isinstance(option, Vector) else option
 
 
-def elementwise(on_tensors: Any, source: str, on_floats: Any = None) -> Callable[..., Value]:
+def _elementwise(on_tensors: Any, source: str, on_floats: Any = None) -> Callable[..., Value]:
     """One function for rules, from its spelling for tensors and as source for one weight."""
 
-    def function(*args: Value) -> Value:
-        if isinstance(args[0], Blocks):
-            return _each(function, *args)
+    def function(*args: Any) -> Value:
+        if any(isinstance(arg, Vector) for arg in args):
+            return each(function, *args)
         if any(isinstance(arg, Expression) for arg in args):
             return Expression(source, *args)
-        return (on_floats if on_floats and isinstance(args[0], float) else on_tensors)(*args)
+        tensor = next((arg for arg in args if isinstance(arg, torch.Tensor)), None)
+        if tensor is None and on_floats:
+            return on_floats(*args)
+        return on_tensors(torch.as_tensor(args[0]), *args[1:])
 
     return function
 
 
-sqrt = elementwise(torch.sqrt, "sqrt({0})", math.sqrt)
-maximum = elementwise(torch.clamp_min, "{0} if {0} > {1} else {1}", max)
-minimum = elementwise(torch.clamp_max, "{0} if {0} < {1} else {1}", min)
-lerp = elementwise(torch.lerp, "{0} + ({1} - {0}) * {2}", lambda a, b, share: a + (b - a) * share)
-nonzero_or = elementwise(lambda a, b: torch.where(a != 0, a, b), "{0} if {0} else {1}")
-zero_where = elementwise(lambda a, flag: torch.where(torch.as_tensor(flag), 0, a), "real(0) if {1} else {0}")
+sqrt = _elementwise(torch.sqrt, "sqrt({0})", math.sqrt)
+maximum = _elementwise(torch.clamp_min, "{0} if {0} > {1} else {1}", max)
+minimum = _elementwise(torch.clamp_max, "{0} if {0} < {1} else {1}", min)
+lerp = _elementwise(torch.lerp, "{0} + ({1} - {0}) * {2}", lambda a, b, share: a + (b - a) * share)
+nonzero_or = _elementwise(lambda a, b: torch.where(a != 0, a, b), "{0} if {0} else {1}")
+zero_where = _elementwise(lambda a, flag: torch.where(torch.as_tensor(flag), 0, a), "real(0) if {1} else {0}")
 
 
-def total(vector: Value) -> Value:
+def total(vector: Any) -> Value:
     """The sum over every weight of every group."""
-    return reduce(operator.add, [part.sum() for part in split(vector)])
+    return vector.sum()
 
 
 def inner(left: Value, right: Value) -> Value:

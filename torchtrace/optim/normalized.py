@@ -1,14 +1,13 @@
 """TD(λ) whose step size is the share of the error that a step corrects."""
 
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
 from torchtrace.optim.maths import Value, inner, maximum, running_mean
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate, dutch_update, precondition
 
 # Where the value hardly depends on the weights, moving it by lr·δ would take an enormous step.
@@ -31,6 +30,7 @@ class NormalizedTDLambda(TraceOptimizer):
     trace_kinds = ("accumulating", "dutch")
     weight_state = ("trace", "square_avg")
     scalar_state = ("count", "sensitivity_avg")
+    actor_options = (("lr", 0.05),)
 
     def __init__(
         self,
@@ -42,14 +42,15 @@ class NormalizedTDLambda(TraceOptimizer):
         *,
         beta: Scalar = 0.999,
         eps: Scalar = 1e-8,
-        **settings: Any,
+        streams: int | None = None,
+        distributed: bool = True,
+        compile: CompileMode = "auto",
     ) -> None:
-        super().__init__(
-            params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps), **settings
-        )
+        defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps)
+        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
+    def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:
         direction = step.grad / precondition(step, state, options)
         sensitivity = inner(step.grad, direction)
         state.sensitivity_avg = running_mean(state.sensitivity_avg, sensitivity, state.count)

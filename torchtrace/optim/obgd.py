@@ -1,14 +1,13 @@
 """Overshooting-bounded gradient descent."""
 
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
 from torchtrace.optim.maths import Value, maximum, total
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate
 
 
@@ -22,6 +21,8 @@ class ObGD(TraceOptimizer):
     The published ``kappa`` for an actor is 3. See ``TraceOptimizer`` for the other arguments.
     """
 
+    actor_options = (("kappa", 3.0),)
+
     def __init__(
         self,
         params: ParamsT,
@@ -31,12 +32,15 @@ class ObGD(TraceOptimizer):
         trace: Literal["accumulating"] = "accumulating",
         *,
         kappa: Scalar = 2.0,
-        **settings: Any,
+        streams: int | None = None,
+        distributed: bool = True,
+        compile: CompileMode = "auto",
     ) -> None:
-        super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, kappa=kappa), **settings)
+        defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace, kappa=kappa)
+        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
+    def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:
         scaled_trace = options.lr * accumulate(step, state, step.grad)
         overshoot = options.kappa * maximum(abs(step.td_error), 1.0) * total(abs(scaled_trace))
         return step.td_error / maximum(overshoot, 1.0) * scaled_trace

@@ -1,28 +1,30 @@
-"""What a step rule sees and how it is applied to one stream, as pure functions."""
+"""What a step rule sees, and how it is applied to one stream."""
 
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from torchtrace.optim.maths import Value, inner, join, zero_where
-from torchtrace.optim.packing import Block
-from torchtrace.optim.signal import Flag, Signal
+from torchtrace.optim.maths import Value, inner, zero_where
 
 PER_GROUP = ("lr", "gamma", "lam")
+Flag = bool | Tensor
 
 
-class NonFiniteError(FloatingPointError):
-    def __str__(self) -> str:
-        return (
-            "a TD error or gradient was not finite, and was kept out of the weights and traces. "
-            "The usual causes are a step size that is too large and a NaN in the data."
-        )
+class Transition(NamedTuple):
+    """What the caller says about one step. With streams, a tensor is ``[B]``, and a number holds for all."""
+
+    td_error: Any
+    value: Any
+    next_value: Any
+    carry: Any
+    done: Any
+    active: Any
 
 
 class Step(NamedTuple):
-    """One transition of one stream."""
+    """One transition of one stream, as a rule sees it."""
 
     grad: Value
     """g, the gradient of the value."""
@@ -34,62 +36,77 @@ class Step(NamedTuple):
     next_value: Value
 
 
-Rule = Callable[[Step, SimpleNamespace, SimpleNamespace], Value]
-"""``rule(step, state, options)`` rebinds the attributes of ``state`` and returns the weight change."""
+class Named:
+    """A rule's state, or its options, as attributes."""
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: Value) -> None:
+        if name not in vars(self):
+            raise AttributeError(f"the rule sets {name!r}, which its weight_state and scalar_state lack")
+        vars(self)[name] = value
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Value: ...
 
 
-def group_options(groups: list[dict[str, Any]], blocks: list[Block]) -> SimpleNamespace:
-    """The options as a rule sees them."""
-    options = SimpleNamespace(**groups[0])
-    if len(groups) > 1:
-        for name in PER_GROUP:
-            setattr(options, name, join([groups[block.group][name] for block in blocks]))
-    return options
+class RuleState(Named):
+    """The rule rebinds these. Each is a vector if it is in ``weight_state``, and otherwise a number."""
 
 
-def select(condition: Flag, chosen: Value, otherwise: Value) -> Value:
+class RuleOptions(Named):
+    trace: str
+
+
+class Rule(NamedTuple):
+    change: Callable[[Step, RuleState, RuleOptions], Value]
+    weight_state: tuple[str, ...]
+    scalar_state: tuple[str, ...]
+    episodic_state: tuple[str, ...]
+
+
+class NonFiniteError(FloatingPointError):
+    def __str__(self) -> str:
+        return (
+            "a TD error or gradient was not finite, and was kept out of the weights and traces. "
+            "The usual causes are a step size that is too large and a NaN in the data."
+        )
+
+
+def fault_probe(grad: Value, transition: Transition, skip: Flag = False) -> Value:
+    """A number that is finite only if the step is fit to use. A skipped step's gradient does not matter."""
+    # Any NaN or infinity survives a sum, and squaring catches what would overflow a rule's averages.
+    td_error, value, next_value, carry, _, _ = transition
+    return td_error * td_error + carry + value + next_value + _select(skip, 0, inner(grad, grad))
+
+
+def advance(
+    rule: Rule, grad: Value, transition: Transition, state: dict[str, Value], options: RuleOptions, skip: Flag
+) -> tuple[Value, dict[str, Value]]:
+    """Return the weight change and the next state. A stream that is not ``active`` learns nothing.
+
+    With ``skip`` nothing is learned, but time still passes: the trace decays, and ends with its episode.
+    """
+    td_error, value, next_value, carry, done, active = transition
+    decay, after = options.gamma * options.lam * carry, RuleState(**state)
+    change = rule.change(Step(grad, td_error, decay, value, next_value), after, options)
+    new = vars(after)
+    if skip is not False:
+        passed = {**state, "trace": decay * state["trace"], "old_value": next_value}
+        change = _select(skip, 0, change)
+        new = {name: _select(skip, passed[name], new[name]) for name in state}
+    if active is not True:
+        change = _select(active, change, 0)
+        new = {name: _select(active, new[name], state[name]) for name in state}
+    if done is not False:
+        new |= {name: zero_where(new[name], done) for name in rule.episodic_state}
+    return change, new
+
+
+def _select(condition: Flag, chosen: Any, otherwise: Any) -> Any:
     """``torch.where`` that costs nothing when the condition is a plain bool."""
     if isinstance(condition, bool):
         return chosen if condition else otherwise
     return torch.where(condition, chosen, otherwise)
-
-
-def fault_probe(grad: Value, signal: Signal, skip: Flag = False) -> Value:
-    """A number that is finite only if the step is fit to use. A skipped step's gradient does not matter."""
-    # Any NaN or infinity survives a sum, and squaring catches what would overflow a rule's averages.
-    numbers = signal.td_error * signal.td_error + signal.carry + signal.value + signal.next_value
-    return numbers + select(skip, 0, inner(grad, grad))
-
-
-def advance(
-    rule: Rule,
-    grad: Value,
-    signal: Signal,
-    state: dict[str, Value],
-    options: SimpleNamespace,
-    *,
-    learn: Flag,
-    skip: Flag,
-) -> tuple[Value, dict[str, Value]]:
-    """Return the weight change and the next state. Where ``learn`` is false, nothing changes.
-
-    With ``skip`` nothing is learned, but time still passes: the trace decays, and ends with its episode.
-    """
-    decay, after = options.gamma * options.lam * signal.carry, SimpleNamespace(**state)
-    update = rule(Step(grad, signal.td_error, decay, signal.value, signal.next_value), after, options)
-    new = vars(after)
-    if skip is not False:
-        passed = {**state, "trace": decay * state["trace"], "old_value": signal.next_value}
-        update, new = (
-            zero_where(update, skip),
-            {name: select(skip, passed[name], new[name]) for name in state},
-        )
-    if signal.done is not False:
-        new["trace"] = zero_where(new["trace"], signal.done)
-    if learn is not True:
-        idle = learn ^ True
-        update, new = (
-            zero_where(update, idle),
-            {name: select(learn, new[name], state[name]) for name in state},
-        )
-    return update, new

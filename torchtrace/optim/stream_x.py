@@ -1,14 +1,13 @@
 """The Stream-X rule."""
 
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
 from torchtrace.optim.maths import Value, maximum
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate
 
 
@@ -24,6 +23,7 @@ class StreamX(TraceOptimizer):
     """
 
     weight_state = ("trace", "peak")
+    actor_options = (("lr", 1e-4),)
 
     def __init__(
         self,
@@ -35,14 +35,15 @@ class StreamX(TraceOptimizer):
         *,
         beta: Scalar = 0.99995,
         eps: Scalar = 1e-8,
-        **settings: Any,
+        streams: int | None = None,
+        distributed: bool = True,
+        compile: CompileMode = "auto",
     ) -> None:
-        super().__init__(
-            params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps), **settings
-        )
+        defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps)
+        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
+    def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:
         update = step.td_error * accumulate(step, state, step.grad)
         state.peak = maximum(options.beta * state.peak, abs(update))
         return options.lr * update / (state.peak + options.eps)

@@ -1,14 +1,13 @@
 """The textbook rule."""
 
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.base import TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
 from torchtrace.optim.maths import Value, nonzero_or
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate, dutch_update
 
 
@@ -34,12 +33,16 @@ class TDLambda(TraceOptimizer):
         gamma: Scalar = 0.99,
         lam: Scalar = 0.8,
         trace: Literal["accumulating", "dutch", "replacing"] = "accumulating",
-        **settings: Any,
+        *,
+        streams: int | None = None,
+        distributed: bool = True,
+        compile: CompileMode = "auto",
     ) -> None:
-        super().__init__(params, dict(lr=lr, gamma=gamma, lam=lam, trace=trace), **settings)
+        defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace)
+        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
 
     @staticmethod
-    def rule(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
+    def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:
         if options.trace == "dutch":
             return dutch_update(step, state, options.lr * step.grad)
         if options.trace == "replacing":

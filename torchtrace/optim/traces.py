@@ -1,25 +1,23 @@
 """Pieces that the rules share: the kinds of trace, and the preconditioner."""
 
-from types import SimpleNamespace
-
 from torchtrace.optim.maths import Value, inner, running_mean, sqrt
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 
 
-def accumulate(step: Step, state: SimpleNamespace, grad: Value) -> Value:
+def accumulate(step: Step, state: RuleState, grad: Value) -> Value:
     """Advance and return an accumulating trace: z ← d z + g."""
     state.trace = step.decay * state.trace + grad
     return state.trace
 
 
-def precondition(step: Step, state: SimpleNamespace, options: SimpleNamespace) -> Value:
+def precondition(step: Step, state: RuleState, options: RuleOptions) -> Value:
     """Advance ν̂, the bias-corrected average of g², and return 1/P = √ν̂ + eps."""
     state.count = options.beta * state.count + 1
     state.square_avg = running_mean(state.square_avg, step.grad * step.grad, state.count)
     return sqrt(state.square_avg) + options.eps
 
 
-def dutch_update(step: Step, state: SimpleNamespace, scaled_grad: Value) -> Value:
+def dutch_update(step: Step, state: RuleState, scaled_grad: Value) -> Value:
     """Advance a Dutch trace e, given Ag, and return the weight change.
 
         e ← d e + (1 − d⟨e, g⟩) A g

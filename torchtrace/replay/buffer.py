@@ -1,22 +1,32 @@
 """A replay buffer of single steps that is sampled as n-step windows."""
 
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from torchtrace import migrations
 from torchtrace._checks import as_count, as_horizon, check_range
-from torchtrace._nest import Nest
+from torchtrace._nest import Nest, map_leaves, with_leaves
+from torchtrace._saving import from_plain, to_plain
 from torchtrace.replay.batch import Batch
-from torchtrace.replay.frames import Indices, as_array
-from torchtrace.replay.intake import RawStep, make_record, split_steps
+from torchtrace.replay.intake import (
+    Arguments,
+    as_array,
+    check_record,
+    checked_leaves,
+    make_record,
+    split_steps,
+)
 from torchtrace.replay.priorities import Priorities
-from torchtrace.replay.steps import StepRing, Transition
+from torchtrace.replay.ring import Ring, Storage
 
-FORMAT = 1
 AutoresetMode = Literal["next_step", "same_step", "disabled"]
+
+_SMALLEST_PRIORITY = 1e-12
+# Resets without a flag come now and then. So many in a row mean that the observations are being changed.
+_MOST_BREAKS = 8
 
 
 class NStepReplayBuffer:
@@ -61,7 +71,7 @@ class NStepReplayBuffer:
             )
         self.device = torch.device(device)
         self._generator = np.random.default_rng(seed)
-        self._ring: StepRing | None = None
+        self._ring: Ring | None = None
         if priority_exponent is not None:
             check_range("priority_exponent", priority_exponent)
         self.priority_exponent = None if priority_exponent is None else float(priority_exponent)
@@ -87,6 +97,7 @@ class NStepReplayBuffer:
         next_mask: Any = None,
         info: dict[str, Any] | None = None,
         active: Any = True,
+        first: Any = None,
     ) -> None:
         """Store a step, or one for each environment. If it raises, nothing is stored.
 
@@ -97,15 +108,27 @@ class NStepReplayBuffer:
                 ``next_obs`` or ``info``.
             info: the step's info. With same-step autoreset it holds the final observations.
             active: false for an environment that took no step; its open episode ends there.
+            first: whether ``obs`` starts an episode. By default it does unless it equals the last
+                ``next_obs``. If you say that it does not, that ``next_obs`` stands for it.
         """
-        given = RawStep(obs, action, reward, next_obs, terminated, truncated, mu, next_mask, active)
+        given = dict(obs=obs, action=action, reward=reward, next_obs=next_obs, terminated=terminated)
+        given.update(truncated=truncated, mu=mu, next_mask=next_mask, active=active, first=first)
         steps = split_steps(given, info, self.num_envs, same_step=self.autoreset_mode == "same_step")
         if not self.added:
             self._ring = None  # a refused first step must not settle the shapes
-        checked = [self._check(env, step) if step.active else None for env, step in enumerate(steps)]
-        if self._ring is not None:
-            for env, transition in enumerate(checked):
-                self._ring.append(env, transition)
+        checked = [self._check(env, step) if step["active"] else None for env, step in enumerate(steps)]
+        if self._ring is None:
+            return
+        storage = self._storage
+        for env, step in enumerate(checked):
+            if step is None:
+                self._tails[env] = (None, True, 0)
+                continue
+            opening, next_leaves, record, self._tails[env] = step
+            if opening is not None:
+                roomy = storage.grown(self._ring) if storage.is_crowded(self._ring) else self._ring
+                self._ring = storage.begin(roomy, env, opening, True)
+            self._ring = storage.append(self._ring, env, next_leaves, record, True)
 
     def sample(self, batch_size: int, *, weight_exponent: float = 1.0) -> Batch:
         """Draw windows, with replacement. Every stored step can start one.
@@ -113,19 +136,15 @@ class NStepReplayBuffer:
         With priorities, ``batch.weights`` is probability to the power −``weight_exponent``, scaled
         so that the batch's largest is 1.
         """
-        return self.sample_arrays(batch_size, weight_exponent=weight_exponent).to(self.device)
-
-    def sample_arrays(self, batch_size: int, *, weight_exponent: float = 1.0) -> Batch:
-        """``sample``, leaving what is stored on the host as NumPy arrays, for a caller who will copy them."""
         ring, count = self._filled_ring(), as_count("batch_size", batch_size)
+        oldest = ring.added - len(self)
         if self._priorities is None:
             # Quicker than Generator.integers, with a bias below 2⁻⁵³ · capacity.
-            return self._gather(
-                ring, ring.oldest + (self._generator.random(count) * len(self)).astype(np.int64)
-            )
+            return self._gather(ring, oldest + (self._generator.random(count) * len(self)).astype(np.int64))
         check_range("weight_exponent", weight_exponent)
-        indices, masses = self._priorities.sample(count, ring.added, self._generator)
-        return self._gather(ring, indices, ((masses.min() / masses) ** weight_exponent).astype(np.float32))
+        priorities = self._admit_new_steps(self._priorities)
+        draws = self._generator.random((priorities.depth, count, 1))
+        return self._gather(ring, *priorities.sample(draws, oldest, self.capacity, weight_exponent))
 
     def update_priorities(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities of ``batch.indices`` to the sizes of these numbers, such as TD errors.
@@ -140,91 +159,121 @@ class NStepReplayBuffer:
             raise ValueError(f"priorities must be {len(steps)} finite numbers, one for each index")
         if ((steps < 0) | (steps >= added)).any():
             raise IndexError("indices must come from a batch of this buffer")
-        self._priorities.update(steps, sizes, added)
+        live = steps >= added - self.capacity
+        masses = np.maximum(np.abs(sizes[live]), _SMALLEST_PRIORITY) ** self.priority_exponent
+        self._admit_new_steps(self._priorities).with_masses(steps[live] % self.capacity, masses)
 
     def windows(self, indices: ArrayLike) -> Batch:
         """The windows that start at the given steps, which are numbered from 0 as they arrive."""
         ring, numbers = self._filled_ring(), np.array(as_array(indices), np.int64, ndmin=1)
-        if numbers.min() < ring.oldest or numbers.max() >= ring.added:
-            raise IndexError(f"only steps {ring.oldest} to {ring.added - 1} are in the buffer")
-        return self._gather(ring, numbers).to(self.device)
+        oldest = ring.added - len(self)
+        if numbers.min() < oldest or numbers.max() >= ring.added:
+            raise IndexError(f"only steps {oldest} to {ring.added - 1} are in the buffer")
+        return self._gather(ring, numbers)
 
     def state_dict(self) -> dict[str, Any]:
         """The contents and the generator. As with a module, the tensors share the buffer's memory."""
+        contents = None
+        if self.added:
+            example = [torch.from_numpy(np.zeros(*leaf)) for leaf in self._storage.layout]
+            contents = {
+                "example": with_leaves(self._storage.template, example),
+                "ring": to_plain(self._ring),
+                "tails": [(obs and [leaf.hex() for leaf in obs], *rest) for obs, *rest in self._tails],
+                "priorities": to_plain(self._priorities),
+                "admitted": self._admitted,
+            }
+        generator = self._generator.bit_generator.state
         return {
-            "format": FORMAT,
+            "format": migrations.FORMAT,
             "settings": self._settings(),
-            "generator": self._generator.bit_generator.state,
-            "ring": self._ring.state_dict() if self._ring and self.added else None,
-            "priorities": self._priorities.state_dict() if self.added and self._priorities else None,
+            "generator": generator,
+            "contents": contents,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["format"] > FORMAT:
-            raise ValueError(f"this buffer state has format {state['format']}: it needs a newer torchtrace")
+        state = migrations.buffer_state(state)
         if state["settings"] != self._settings():
             raise ValueError(f"the saved buffer has {state['settings']}, but this one has {self._settings()}")
-        ring, saved = None, state["ring"]
-        if saved is not None:
-            record = {name: column[0].numpy() for name, column in saved["columns"].items()}
-            ring = self._new_ring(saved["frames"]["example"], record)
-            ring.load_state_dict(saved)
-        self._ring, self._generator.bit_generator.state = ring, state["generator"]
-        vars(self).pop("_priorities", None)
-        if state["priorities"] and self._priorities:
-            self._priorities.load_state_dict(state["priorities"])
-
-    @cached_property
-    def _priorities(self) -> Priorities | None:
-        """Made on first use, by when the capacity is known to fit in memory."""
-        return None if self.priority_exponent is None else Priorities(self.capacity, self.priority_exponent)
+        self._ring, self._generator.bit_generator.state = None, state["generator"]
+        if saved := state["contents"]:
+            columns = saved["ring"]["columns"]
+            record = {
+                name: (held["head"] if isinstance(held, dict) else held)[0] for name, held in columns.items()
+            }
+            self._ring = from_plain(
+                self._set_up(saved["example"], map_leaves(as_array, record)), saved["ring"], None
+            )
+            self._priorities = from_plain(self._priorities, saved["priorities"], None)
+            self._tails = [(obs and list(map(bytes.fromhex, obs)), *rest) for obs, *rest in saved["tails"]]
+            self._admitted = saved["admitted"]
 
     def _settings(self) -> dict[str, Any]:
         return {
             name: getattr(self, name) for name in ("capacity", "num_envs", "frame_stack", "priority_exponent")
         }
 
-    def _filled_ring(self) -> StepRing:
+    def _filled_ring(self) -> Ring:
         if self._ring is None or not self._ring.added:
             raise ValueError("the buffer is empty: add a step before sampling")
         return self._ring
 
-    def _new_ring(self, example: Nest, record: dict[str, Any]) -> StepRing:
-        envs, stack = self.num_envs or 1, self.frame_stack
-        return StepRing(example, record, capacity=self.capacity, envs=envs, stack=stack, device=self.device)
+    def _set_up(self, obs: Nest, record: dict[str, Any]) -> Ring:
+        """The first step settles the shapes."""
+        envs, frames_on = self.num_envs or 1, None if self.device.type == "cpu" else self.device
+        self._storage = Storage(map_leaves(as_array, obs), self.capacity, envs, self.frame_stack)
+        ring = self._storage.init(
+            {name: np.asarray(value) for name, value in record.items()}, None, frames_on
+        )
+        self._tails: list[Any] = [(None, True, 0)] * envs
+        """For each environment: its last ``next_obs``, whether that ended an episode, and its breaks in a row."""
+        is_uniform, self._admitted = self.priority_exponent is None, 0
+        self._priorities = None if is_uniform else Priorities.empty(self.capacity, np.float64, None)
+        return ring
 
-    def _check(self, env: int, step: RawStep) -> Transition | None:
-        """Return the step ready to store, or None if it is a vector env's reset."""
+    def _check(self, env: int, step: Arguments) -> tuple[Any, ...] | None:
+        """The step's opening if it has one, next observation, record and tail. None for a vector env's reset."""
         record = make_record(step)
-        ring = self._ring = self._ring or self._new_ring(step.obs, record)
-        ring.check(record)
-        obs, ended = ring.frames.check("obs", step.obs), bool(step.terminated or step.truncated)
-        if self.num_envs and self.autoreset_mode == "next_step" and ring.left_at_an_end(env, obs):
-            if ended or step.reward != 0:
+        self._ring = self._ring or self._set_up(step["obs"], record)
+        check_record(record, self._ring.columns)
+        obs, ended = (
+            checked_leaves("obs", step["obs"], self._storage),
+            bool(step["terminated"] or step["truncated"]),
+        )
+        last_obs, had_ended, breaks = self._tails[env]
+        first = step["first"]
+        goes_on = last_obs == [leaf.tobytes() for leaf in obs] if first is None else not first and last_obs
+        if goes_on and had_ended and self.num_envs and self.autoreset_mode == "next_step":
+            if ended or record["reward"] != 0:
                 raise ValueError(
                     "after an episode's end, a vector env in next-step mode only resets, but this step has a "
                     "reward or a flag: pass autoreset_mode='same_step' or 'disabled' to the buffer"
                 )
             return None
-        next_obs = ring.frames.check("next_obs", step.next_obs)
-        ring.frames.check_shift(obs, next_obs)
-        return Transition(obs, next_obs, record, ended)
+        if not had_ended:
+            breaks = breaks + 1 if first is None and not goes_on and self.n != 1 else 0
+        if breaks >= _MOST_BREAKS:
+            raise ValueError(
+                f"for {breaks} steps in a row, obs has not been the last next_obs, so every window is cut to one "
+                "step. Store observations before any running normaliser, or pass first= to say where episodes start."
+            )
+        next_obs = checked_leaves("next_obs", step["next_obs"], self._storage)
+        if self.frame_stack and any(
+            a[1:].tobytes() != b[:-1].tobytes() for a, b in zip(obs, next_obs, strict=True)
+        ):
+            raise ValueError("with frame_stack, next_obs must be obs moved on by one frame")
+        tail = ([leaf.tobytes() for leaf in next_obs], ended, breaks)
+        return None if goes_on and not had_ended else obs, next_obs, record, tail
 
-    def _gather(self, ring: StepRing, indices: Indices, weights: NDArray[Any] | None = None) -> Any:
-        starts = indices % ring.slots
-        (steps, next_steps), columns = ring.walk(starts, self.n), ring.columns
-        terminated, mu, mask = columns["terminated"].take(steps), columns.get("mu"), columns.get("next_mask")
-        fields: dict[str, Any] = dict(
-            obs=ring.frames.before(starts),
-            action=columns["action"].take(starts),
-            weights=np.ones(len(starts), np.float32) if weights is None else weights,
-            indices=indices,
-            reward=columns["reward"].take(steps),
-            terminated=terminated,
-            truncated=(steps == next_steps) > terminated,
-            next_obs=ring.frames.after(steps),
-            next_action=columns["action"].take(next_steps),
-            next_mu=None if mu is None else mu.take(next_steps),
-            next_mask=None if mask is None else mask.take(steps, 0),
-        )
-        return Batch(**fields, gamma=self.gamma)
+    def _admit_new_steps(self, priorities: Priorities) -> Priorities:
+        """Give the steps added since the last call the highest priority, so that ``add`` need do nothing."""
+        if self.added > self._admitted:
+            steps = np.arange(max(self._admitted, self.added - self.capacity), self.added)
+            priorities.with_masses(steps % self.capacity, priorities.highest)
+            self._admitted = self.added
+        return priorities
+
+    def _gather(self, ring: Ring, numbers: NDArray[Any], weights: NDArray[Any] | None = None) -> Batch:
+        weights = np.ones(len(numbers), np.float32) if weights is None else weights.astype(np.float32)
+        fields = self._storage.windows(ring, numbers, self.n)
+        return Batch(**fields, weights=weights, gamma=self.gamma).to(self.device)  # type: ignore[arg-type]

@@ -1,71 +1,70 @@
-"""Sampling in proportion to priority (Schaul et al., 2016)."""
+"""Sampling in proportion to priority (Schaul et al., 2016), on NumPy arrays or tensors alike."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from torchtrace.replay.frames import Indices
+from torchtrace._arrays import Array, put, take, where, zeros
 
-# A wide tree is shallow, and each of its levels costs one round of NumPy calls.
+# A wide tree is shallow, and each of its levels costs one round of calls.
 _BRANCHES = 32
-_SMALLEST = 1e-12
 
 
-class Priorities:
-    """A tree of sums over the ring's steps, and one of maxima, which gives new steps their priority.
+class Priorities(NamedTuple):
+    """A tree of sums over the steps' masses, and one of maxima, which gives new steps theirs.
 
     A parent is always recomputed from its children, so rounding never builds up or favours an empty slot.
     """
 
-    def __init__(self, capacity: int, exponent: float) -> None:
-        self._capacity, self._exponent = capacity, exponent
-        sizes = [capacity]
-        while len(sizes) == 1 or sizes[-1] > 1:
+    sums: tuple[Array, ...]
+    """From the leaves up. Step s is at leaf ``s % capacity``, and leaf ``capacity`` is spare."""
+    maxima: tuple[Array, ...]
+    """From the leaves' parents up."""
+
+    @classmethod
+    def empty(cls, capacity: int, dtype: Any, device: torch.device | None) -> "Priorities":
+        sizes = [capacity + 1]
+        while sizes[-1] > 1:
             sizes.append(-(-sizes[-1] // _BRANCHES))
-        self._sums = [np.zeros(size + -size % _BRANCHES) for size in sizes]
-        self._maxima = [self._sums[0], *map(np.zeros_like, self._sums[1:])]
-        self._known = 0
-
-    def sample(self, count: int, added: int, generator: np.random.Generator) -> tuple[Indices, NDArray[Any]]:
-        """Step numbers, and masses in proportion to their probabilities."""
-        self._admit(added)
-        nodes = np.zeros(count, np.int64)
-        draws = generator.random((len(self._sums) - 1, count, 1))
-        for level, draw in zip(self._sums[-2::-1], draws, strict=True):
-            bounds = level.reshape(-1, _BRANCHES).take(nodes, 0).cumsum(1)
-            nodes = nodes * _BRANCHES + (bounds > draw * bounds[:, -1:]).argmax(1)
-        oldest = max(added - self._capacity, 0)
-        return oldest + (nodes - oldest) % self._capacity, self._sums[0].take(nodes)
-
-    def update(self, steps: Indices, priorities: NDArray[Any], added: int) -> None:
-        """Steps that have been overwritten since they were sampled are passed over."""
-        self._admit(added)
-        live = steps >= added - self._capacity
-        self._set(
-            steps[live] % self._capacity, np.maximum(np.abs(priorities[live]), _SMALLEST) ** self._exponent
+        sums, maxima = (
+            tuple(zeros((size + -size % _BRANCHES,), dtype, device) for size in levels)
+            for levels in (sizes, sizes[1:])
         )
+        return cls(sums, maxima)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"masses": torch.from_numpy(self._sums[0][: self._capacity]), "known": self._known}
+    @property
+    def depth(self) -> int:
+        return len(self.maxima)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._set(np.arange(self._capacity), state["masses"].numpy())
-        self._known = state["known"]
+    @property
+    def highest(self) -> Any:
+        """The mass for a new step."""
+        return where(self.maxima[-1][0] > 0, self.maxima[-1][0], 1.0)
 
-    def _admit(self, added: int) -> None:
-        """Give the steps added since the last call the highest priority, so that ``add`` need do nothing."""
-        if added > self._known:
-            steps = np.arange(max(self._known, added - self._capacity), added)
-            self._set(steps % self._capacity, self._maxima[-1][0] or 1.0)
-            self._known = added
-
-    def _set(self, nodes: Indices, masses: Any) -> None:
-        self._sums[0][nodes] = masses
-        for depth in range(1, len(self._sums)):
+    def with_masses(self, nodes: Array, masses: Any) -> "Priorities":
+        sums = [put(self.sums[0], nodes, masses)]
+        maxima = sums.copy()
+        for held_sums, held_maxima in zip(self.sums[1:], self.maxima, strict=True):
             nodes = nodes // _BRANCHES
-            if len(nodes) > len(self._sums[depth]):
+            if isinstance(nodes, np.ndarray) and len(nodes) > len(held_sums):
                 nodes = np.unique(nodes)
-            self._sums[depth][nodes] = self._sums[depth - 1].reshape(-1, _BRANCHES).take(nodes, 0).sum(1)
-            self._maxima[depth][nodes] = self._maxima[depth - 1].reshape(-1, _BRANCHES).take(nodes, 0).max(1)
+            children = _children(maxima[-1], nodes)
+            maxima.append(
+                put(held_maxima, nodes, children.amax(1) if torch.is_tensor(children) else children.max(1))
+            )
+            sums.append(put(held_sums, nodes, _children(sums[-1], nodes).sum(1)))
+        return Priorities(tuple(sums), tuple(maxima[1:]))
+
+    def sample(self, draws: Array, oldest: Any, capacity: int, weight_exponent: Any) -> tuple[Array, Array]:
+        """Step numbers and their importance weights, from ``[depth, count, 1]`` uniform draws."""
+        nodes: Any = 0 * (draws[0, :, 0] > 1)
+        for level, draw in zip(self.sums[-2::-1], draws, strict=True):
+            bounds = _children(level, nodes).cumsum(1)
+            nodes = nodes * _BRANCHES + (bounds[:, :-1] <= draw * bounds[:, -1:]).sum(1)
+        masses = take(self.sums[0], nodes)
+        return oldest + (nodes - oldest) % capacity, (masses.min() / masses) ** weight_exponent
+
+
+def _children(level: Array, nodes: Array) -> Array:
+    return take(level.reshape(-1, _BRANCHES), nodes)

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchtrace.errors import UsageError
+from torchtrace.training.config import stored_identity
+from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
-from torchtrace.training.relevance import identity
 
 # Asked first whether they tell groups apart, since they explain most other differences.
-_LEADING = ("env", "algo", "preset", "optimizer.name", "net.kind", "n", "sigma", "lam", "lr")
+_LEADING = ("env", "algo", "method", "preset", "optimizer.name", "net.kind", "n", "sigma", "lam", "lr")
 _BINS = 25
 
 
@@ -68,8 +69,8 @@ def collect(root: Path) -> tuple[list[Group], list[Problem]]:
 
 
 def _add(groups: dict[str, Group], folder: RunFolder) -> tuple[str, str] | None:
-    config = folder.load_config()
-    options, summary = identity(config), folder.load_summary()
+    values = folder.load_values()
+    options, summary, seed = stored_identity(values), folder.load_summary(), values["seed"]
     group = groups.setdefault(repr(options), Group(options))
     if summary is None and folder.error_file.exists():
         group.failed += 1
@@ -77,16 +78,17 @@ def _add(groups: dict[str, Group], folder: RunFolder) -> tuple[str, str] | None:
     if summary is None:
         group.unfinished += 1
         return "unfinished", "stopped or still running" if folder.episodes_file.exists() else "not started"
-    if config.seed in group.runs:
-        return "repeated", f"seed {config.seed} of these options is already counted"
-    group.metric = "rms_error" if "rms_error" in summary else "eval_return"
-    group.runs[config.seed] = Finished(float(summary[group.metric]), _curve(folder, config.steps))
+    if seed in group.runs:
+        return "repeated", f"seed {seed} of these options is already counted"
+    group.metric, score, _ = Score.in_summary(summary)
+    group.runs[seed] = Finished(score, _curve(folder, options["steps"], summary["steps"]))
     return None
 
 
-def _curve(folder: RunFolder, steps: int) -> NDArray[Any]:
+def _curve(folder: RunFolder, steps: int, last: int) -> NDArray[Any]:
     with warnings.catch_warnings(action="ignore"):  # a continuing task has no rows
         step, total = np.loadtxt(folder.episodes_file, delimiter=",", skiprows=1, usecols=(0, 1), ndmin=2).T
+    step, total = step[step <= last], total[step <= last]  # the rest are of an unfinished extension
     bins = np.minimum((step - 1) * _BINS // steps, _BINS - 1).astype(int)
     counts, sums = np.bincount(bins, minlength=_BINS), np.bincount(bins, total, _BINS)
     means = np.divide(sums, counts, out=np.full(_BINS, np.nan), where=counts > 0)

@@ -16,7 +16,11 @@ from torchtrace.training.folder import safe_name
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STYLES = ("-", "--", "-.", ":")
 _NAMES = {"sigma": "σ", "lam": "λ", "gamma": "γ", "optimizer.name": "optimizer", "net.kind": "net"}
-_METRICS = {"eval_return": "Final evaluation return", "rms_error": "Final RMS error"}
+_METRICS = {
+    "eval_return": "Final evaluation return",
+    "rms_error": "Final RMS error",
+    "training_return": "Final training return",
+}
 
 
 def curves(groups: list[Group]) -> Figure:

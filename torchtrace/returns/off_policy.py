@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchtrace._checks import Scalar
-from torchtrace.returns.recursion import Steps, scan
+from torchtrace.returns.recursion import Rewards, scan
 from torchtrace.returns.trajectory import capped, importance_ratio
 
 
@@ -33,7 +33,7 @@ def importance_weights(
     """
     if kind not in ("state", "sarsa", "expected_sarsa"):
         raise ValueError(f"kind must be 'state', 'sarsa' or 'expected_sarsa', got {kind!r}")
-    steps = Steps(reward=pi, terminated=terminated, truncated=truncated)
+    steps = Rewards(reward=pi, terminated=terminated, truncated=truncated)
     pi, mu = steps.aligned("pi", pi), steps.aligned("mu", mu)
     if kind != "state":
         pi, mu = pi.masked_fill(steps.ended, 1), mu.masked_fill(steps.ended, 1)
@@ -63,7 +63,7 @@ def vtrace(
     moves the fixed point from v_π towards v_μ. With both caps None this is the off-policy λ-return
     with control variates (eq. 12.22).
     """
-    steps = Steps(reward=reward, terminated=terminated, truncated=truncated)
+    steps = Rewards(reward=reward, terminated=terminated, truncated=truncated)
     gamma, lam = steps.fraction("gamma", gamma), steps.fraction("lam", lam)
     value, next_value = steps.aligned("value", value), steps.aligned("next_value", next_value)
     ratio = importance_ratio(steps.aligned("pi", pi), steps.aligned("mu", mu))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchtrace._checks import Scalar
-from torchtrace.returns.recursion import Backup, Steps
+from torchtrace.returns.recursion import Backup, Rewards
 
 
 def lambda_return(
@@ -24,7 +24,7 @@ def lambda_return(
     n: int | None = None,
 ) -> Tensor:
     """The λ-return G = r + γ((1 − λ)v′ + λG′) (eq. 12.18); with ``n``, the truncated one (eq. 12.9)."""
-    steps = Steps(reward=reward, terminated=terminated, truncated=truncated)
+    steps = Rewards(reward=reward, terminated=terminated, truncated=truncated)
     next_value = steps.aligned("next_value", next_value)
     return steps.returns(Backup(next_value, 1.0, next_value), gamma=gamma, lam=lam, n=n)
 
@@ -81,4 +81,4 @@ def gae(
     target = lambda_return(
         reward, next_value, terminated=terminated, truncated=truncated, gamma=gamma, lam=lam, n=n
     )
-    return target - Steps(reward=reward, terminated=terminated).aligned("value", value)
+    return target - Rewards(reward=reward, terminated=terminated).aligned("value", value)

@@ -25,7 +25,7 @@ class Backup(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Steps:
+class Rewards:
     """Rewards and episode ends, ``[..., T]``. Entry t is the transition out of step t."""
 
     reward: Tensor

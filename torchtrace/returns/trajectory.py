@@ -8,7 +8,11 @@ from torch import Tensor
 
 from torchtrace._checks import Scalar, check_positive, is_readable
 from torchtrace.policies import masked
-from torchtrace.returns.recursion import Steps
+from torchtrace.returns.recursion import Rewards
+
+
+class MissingFieldError(ValueError):
+    """A method reads a field that the trajectory lacks."""
 
 
 def importance_ratio(pi: Tensor, mu: Tensor, name: str = "mu") -> Tensor:
@@ -26,7 +30,7 @@ def capped(ratio: Tensor, cap: Scalar | None, name: str) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trajectory(Steps):
+class Trajectory(Rewards):
     """Transitions with the action values and policies of the states they lead to.
 
     Entry t describes the transition out of step t, so at a time limit ``next_*[t]`` belongs to the
@@ -128,5 +132,7 @@ class Trajectory(Steps):
         tensor = getattr(self, name)
         if tensor is None:
             sources = {"next_mu": " (in replay, pass mu= to add)", "next_pi": " (in replay, pass a policy)"}
-            raise ValueError(f"this method needs {name}, which the trajectory lacks{sources.get(name, '')}")
+            raise MissingFieldError(
+                f"this method needs {name}, which the trajectory lacks{sources.get(name, '')}"
+            )
         return tensor

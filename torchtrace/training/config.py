@@ -1,153 +1,179 @@
-"""The typed config. Its defaults live in ``conf/``, and ``docs/configuration.md`` explains each key."""
+"""A run's config: its own options and its agent's, checked together. ``docs/configuration.md`` explains them."""
 
+import copy
 import difflib
-import math
+import functools
+from collections.abc import Iterable
 from functools import reduce
-from operator import getitem
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import Field, PrivateAttr, ValidationError, create_model
 
+from torchtrace import agents
+from torchtrace.agents import Agent, AgentOptions
 from torchtrace.errors import UsageError
+from torchtrace.options import (
+    INCIDENTAL,
+    NOT_A_FLAG,
+    NUMBER,
+    Count,
+    Options,
+    Whole,
+    find_class,
+    is_path,
+    without_effect,
+)
+from torchtrace.runtime import Mode
+from torchtrace.spaces import Task
+
+# From these many steps on, a tape and then machine code win back the time that they take to make.
+_STEPS_WORTH_TAPING = 1000
+_STEPS_WORTH_COMPILING = 20_000
+_MOST_PROCESSES = 256
+
+_AGENTS: dict[str, type[Agent]] = {
+    "replay": agents.ReplayControl,
+    "streaming": agents.StreamingControl,
+    "actor_critic": agents.ActorCritic,
+}
+_PREDICTION: dict[str, type[Agent]] = {
+    "td_lambda": agents.TracePrediction,
+    "n_step_return": agents.NStepTD,
+    "lambda_return": agents.LambdaReturn,
+}
 
 
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("Input should be a number")
-    return value
+class Evaluation(Options):
+    episodes: Whole = 20
+    times: Annotated[Count, INCIDENTAL] = 5
+    max_steps: Count | None = None
 
 
-def _unlimited(value: Any) -> Any:
-    return None if value == math.inf or str(value).lower() in ("inf", "infinity") else value
+class Config(AgentOptions):
+    """``parse`` gives a subclass that has the agent's options too."""
 
+    algo: str
+    agent: str
+    preset: str | None = None
+    env: str = "CartPole-v1"
+    env_kwargs: dict[str, Any] = {}  # noqa: RUF012
+    wrappers: list[dict[str, Any] | str] = []  # noqa: RUF012
+    steps: Annotated[Count, NUMBER] = 50_000
+    seed: Annotated[int, Field(ge=0, lt=2**63), NOT_A_FLAG] = 0
+    init: str | None = None
+    num_envs: Annotated[Count, Field(le=4096)] = 1
+    vectorization: Annotated[Literal["sync", "async"], INCIDENTAL] = "sync"
+    device: Annotated[str, INCIDENTAL] = "cpu"
+    threads: Annotated[Count, Field(le=1024), INCIDENTAL] = 1
+    compile: Annotated[Literal["auto", "eager", True, False], INCIDENTAL] = "auto"
+    out: Annotated[str | None, INCIDENTAL] = None
+    log_every: Annotated[Count, INCIDENTAL] = 1000
+    log_info: Annotated[list[str], INCIDENTAL] = []  # noqa: RUF012
+    checkpoint_every: Annotated[Count, INCIDENTAL] = 100_000
+    evaluation: Evaluation = Evaluation()
 
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-Positive = Annotated[Real, Field(gt=0)]
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
-Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+    _unused: dict[str, str] = PrivateAttr(default_factory=dict)
+    _given: frozenset[str] = PrivateAttr(frozenset())
 
+    def unused(self, task: Task | None) -> dict[str, str]:
+        return super().unused(task) | without_effect(self.num_envs == 1, "num_envs=1", "vectorization")
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Epsilon(Section):
-    start: Fraction
-    end: Fraction
-    fraction: Fraction
-
-
-class Normalize(Section):
-    observations: bool
-    rewards: bool
-
-
-class Evaluation(Section):
-    episodes: Count
-    times: Count
-    max_steps: Count
-
-
-class Optimizer(Section):
-    """Keys other than ``name`` go to the optimizer's constructor."""
-
-    model_config = ConfigDict(extra="allow")
-    name: str
-
-
-class Net(Section):
-    """With ``_target_``, keys other than these go to that class's constructor."""
-
-    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
-    kind: Literal["auto", "mlp", "conv", "linear", "tiles"]
-    target: str | None = Field(alias="_target_")
-    hidden: Annotated[list[Count] | None, BeforeValidator(lambda v: [v] if isinstance(v, int) else v)]
-    layer_norm: bool
-    sparsity: Annotated[Real, Field(ge=0, lt=1)]
-    tilings: Count
-    tiles: Count
-    low: list[Real] | None
-    high: list[Real] | None
+    def check(self) -> None:
+        super().check()
+        if self.vectorization == "async" and self.num_envs > _MOST_PROCESSES:
+            raise UsageError(f"num_envs: with vectorization=async it may be at most {_MOST_PROCESSES}")
 
     @property
-    def widths(self) -> list[int]:
-        return [64, 64] if self.hidden is None else self.hidden
+    def agent_class(self) -> type[Agent]:
+        return _find_agent(dict(self))
 
+    @property
+    def mode(self) -> Mode:
+        """Decided by the config alone, never by the cache, since the modes round differently."""
+        work = self.steps * self.work_in_a_step
+        if self.compile is True or (self.compile == "auto" and work >= _STEPS_WORTH_COMPILING):
+            return self.compile
+        return "tape" if self.compile != "eager" and work >= _STEPS_WORTH_TAPING else False
 
-class Config(Section):
-    algo: str
-    agent: Literal["replay", "streaming", "actor_critic", "prediction"]
-    method: str
-    preset: str | None
-    env: str
-    env_kwargs: dict[str, Any]
-    wrappers: list[dict[str, Any] | str]
-    steps: Count
-    seed: Annotated[Whole, Field(lt=2**63)]
-    num_envs: Count
-    vectorization: Literal["sync", "async"]
-    device: str
-    threads: Count
-    compile: Literal["auto", "eager", True, False]
-
-    gamma: Fraction
-    n: Annotated[Count | None, BeforeValidator(_unlimited)]
-    lam: Fraction
-    sigma: Fraction
-    sigma_final: Fraction | None
-    form: Literal["control_variate", "sampled", "offline", "truncated", "online"]
-    rho_max: Annotated[Positive | None, BeforeValidator(_unlimited)]
-    trace: Literal["accumulating", "dutch", "replacing"]
-    importance_sampling: bool
-    online: bool
-    max_episode_length: Count
-
-    epsilon: Epsilon
-    target_policy: Literal["behaviour", "greedy", "epsilon_greedy", "softmax"]
-    target_epsilon: Fraction
-    temperature: Positive
-    behaviour_probs: list[Fraction] | None
-    target_probs: list[Fraction] | None
-
-    optimizer: Optimizer
-    lr: Positive
-    actor_lr: Positive | None
-    entropy: Annotated[Real, Field(ge=0)]
-    lr_final: Fraction
-    max_grad_norm: Annotated[Positive | None, BeforeValidator(_unlimited)]
-    net: Net
-    normalize: Normalize
-
-    batch_size: Count
-    update_every: Count
-    buffer_size: Count
-    learning_starts: Whole
-    target_every: Count
-    target_tau: Annotated[Real, Field(gt=0, le=1)]
-    double_q: bool
-    prioritized: bool
-    priority_exponent: Fraction
-    weight_exponent: Fraction
-    buffer_device: str
-
-    out: Text | None
-    log_every: Count
-    checkpoint_every: Count
-    evaluation: Evaluation
+    def plain(self) -> dict[str, Any]:
+        """The options that have an effect, in their sections. Where the run is kept is not one."""
+        values = _without(self.model_dump(), [*self._unused, "out"])
+        leading = [
+            key for key in Config.model_fields if key in values and key not in AgentOptions.model_fields
+        ]
+        return {key: values[key] for key in (*leading, *values)}
 
     def flat(self) -> dict[str, Any]:
-        """Every value under its dotted key."""
-        return flatten(self.model_dump())
+        return flatten(self.plain())
 
-    def changed(self, **changes: Any) -> "Config":
-        """A checked copy with new values, by dotted key."""
-        values = self.model_dump()
+    def identity(self) -> dict[str, Any]:
+        """The options that make an experiment what it is: not its seed, nor how it is carried out."""
+        incidental = {"seed", *self.marked(INCIDENTAL)}
+        return {key: value for key, value in self.flat().items() if key not in incidental}
+
+    def changed(self, task: Task | None = None, **changes: Any) -> "Config":
+        """A checked copy with new values, by dotted key. With a task, without the options that it leaves unused."""
+        values = self.plain() | {"out": self.out}
         for key, value in changes.items():
             *sections, last = key.split(".")
-            reduce(getitem, sections, values)[last] = value
-        return parse(values)
+            reduce(lambda part, name: part.setdefault(name, {}), sections, values)[last] = value
+        config = parse(values, self._given | changes.keys(), task)
+        config._unused = {
+            key: why for key, why in self._unused.items() if key not in config.flat()
+        } | config._unused
+        return config
+
+    def given_in_vain(self) -> set[str]:
+        """The keys that the user gave, and that have no effect."""
+        return {key for key in self._given if self._cause(key)}
+
+    def refuse(self, keys: Iterable[str]) -> None:
+        for key in sorted(keys):
+            is_net = key.startswith("net.") and self.net.target is None
+            if key.split(".")[0] not in known_keys() | type(self).model_fields.keys() or (
+                is_net and key not in known_keys()
+            ):
+                raise unknown_key(key, self.flat())
+            raise UsageError(f"{key}: has no effect with {self._cause(key)}")
+
+    def _cause(self, key: str) -> str | None:
+        return next((why for name, why in self._unused.items() if f"{key}.".startswith(f"{name}.")), None)
+
+
+def parse(values: dict[str, Any], given: Iterable[str] = (), task: Task | None = None) -> Config:
+    """Check plain values, naming the first key that is wrong. Those that have no effect are left out.
+
+    ``given`` are the dotted keys that the user set, which ``Config.given_in_vain`` answers for.
+    """
+    if not isinstance(values, dict) or "agent" not in values:
+        raise UsageError("this is not the config of a run: it names no agent")
+    schema = _schema(_find_agent(values).Options)
+    cause = (
+        "online=true" if schema.model_fields.keys() >= {"online"} and _is_true(values.get("online")) else None
+    )
+    unused = {key: cause or f"algo={values.get('algo')}" for key in values if key not in schema.model_fields}
+    unused |= _validated(schema, _without(values, unused)).unused(task)
+    config = _validated(schema, _without(values, unused))
+    config._unused, config._given = unused, frozenset(given)
+    config.check()
+    return config
+
+
+def stored_identity(values: dict[str, Any]) -> dict[str, Any]:
+    """``Config.identity`` for a stored config, without importing any module that it names."""
+    names = (values["agent"], values.get("method"), values.get("optimizer", {}).get("name"))
+    if not any(map(is_path, names)):
+        return parse(values).identity()
+    incidental = {"seed", *(key for model in _our_models() for key in model.marked(INCIDENTAL))}
+    return {key: value for key, value in flatten(values).items() if key not in incidental}
+
+
+def refuse_changes(saved: Config, given: Config, *, extend: bool, place: object = "the run") -> None:
+    """A run may go on for more steps, or under other circumstances, but as the same experiment."""
+    before, after = (config.identity() | {"seed": config.seed} for config in (saved, given))
+    for key in before | after:
+        if before.get(key) != after.get(key) and not (extend and key == "steps"):
+            raise UsageError(f"{key}: {place} was started with {before.get(key)!r}, not {after.get(key)!r}")
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -157,24 +183,75 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def parse(values: dict[str, Any]) -> Config:
-    """Check plain values, naming the first key that is wrong."""
+@functools.cache
+def known_keys() -> frozenset[str]:
+    """Every key of the built-in parts, sections included."""
+
+    def keys(model: type[Options]) -> Iterable[str]:
+        for name, field in model.model_fields.items():
+            yield field.alias or name
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Options):
+                yield from (f"{name}.{key}" for key in keys(field.annotation))
+
+    return frozenset(key for model in _our_models() for key in keys(model))
+
+
+def _our_models() -> list[type[Options]]:
+    return [Config, *(agent.Options for agent in (*_AGENTS.values(), *_PREDICTION.values()))]
+
+
+def unknown_key(key: str, others: Iterable[str] = ()) -> UsageError:
+    close = difflib.get_close_matches(key, {*known_keys(), *others, "resume"} - {key}, n=1)
+    return UsageError(f"{key}: there is no such option" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def _find_agent(values: dict[str, Any]) -> type[Agent]:
+    name, method = str(values["agent"]), str(values.get("method"))
+    if name == "prediction":
+        if method not in _PREDICTION:
+            raise UsageError(f"method: prediction takes {', '.join(_PREDICTION)}; got {method!r}")
+        return _PREDICTION[method]
+    if name == "replay" and _is_true(values.get("online")):
+        return agents.OnlineControl
+    return _AGENTS.get(name) or find_class("algo", name, Agent)
+
+
+def _is_true(value: Any) -> bool:
+    """As pydantic reads a flag."""
+    return str(value).lower() in ("1", "1.0", "on", "t", "true", "y", "yes")
+
+
+@functools.cache
+def _schema(options: type[AgentOptions]) -> type[Config]:
+    bases: Any = (Config,) if options is AgentOptions else (options, Config)
+    return create_model("Config", __base__=bases)
+
+
+def _without(values: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
+    for key in keys:
+        section, _, name = key.partition(".")
+        if key in values:
+            del values[key]
+        elif isinstance(values.get(section), dict):
+            values[section].pop(name, None)
+    return values
+
+
+def _validated(schema: type[Config], values: dict[str, Any]) -> Config:
     try:
-        return Config.model_validate(values)
+        return schema.model_validate(values)
     except ValidationError as error:
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    key = ".".join(map(str, problem["loc"])) or "the config"
+    if isinstance(cause := problem.get("ctx", {}).get("error"), UsageError):
+        raise cause
+    key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        raise unknown_key(key, [known for known in flatten(values) if known != key])
+        raise unknown_key(key)
     if problem["type"] == "missing":
-        raise UsageError(f"{key}: is missing from the config")
-    if problem["type"] == "model_type" and key in Config.model_fields:
-        section: Any = Config.model_fields[key].annotation
+        raise UsageError(f"{key}: has no default here, so set it")
+    if problem["type"] == "model_type" and key in schema.model_fields:
+        section: Any = schema.model_fields[key].annotation
         raise UsageError(f"{key}: set its parts, as in {key}.{next(iter(section.model_fields))}=")
-    cause = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    raise UsageError(f"{key}: {cause}, got {problem['input']!r}")
-
-
-def unknown_key(key: str, known: list[str]) -> UsageError:
-    close = difflib.get_close_matches(key, known, n=1)
-    return UsageError(f"{key}: there is no such option" + (f"; did you mean {close[0]}?" if close else ""))
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    raise UsageError(f"{key}: {message}, got {problem['input']!r}" if key else message)

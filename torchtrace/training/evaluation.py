@@ -1,82 +1,120 @@
-"""Scores a model without touching the training run."""
+"""Scores a policy without touching the training run."""
 
 import importlib.util
+import math
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import torch
-from numpy.typing import NDArray
+from tqdm import tqdm
 
-from torchtrace._nest import map_leaves
-from torchtrace.envs import EnvFactory, SingleEnv
+from torchtrace._randomness import borrowed_globals
+from torchtrace.agents import Agent
+from torchtrace.agents.prediction import Prediction
+from torchtrace.envs.intake import Intake, blank_timestep
+from torchtrace.envs.make import Env
+from torchtrace.envs.runner import Runner
 from torchtrace.errors import UsageError
-from torchtrace.networks import Model
-from torchtrace.policies import find_mask, masked, sample
-from torchtrace.spaces import Task, TimeStep
-from torchtrace.training.build_model import fixed_policies
-from torchtrace.training.config import Config
+from torchtrace.training.policy import TrainedPolicy
 
 # Enough to share the cost of a forward pass, without keeping many heavy simulators open.
 _ENVS_AT_ONCE = 20
+# With no known limit, episodes are cut at the first, unless one of them ends by itself before the second.
+_USUAL_CUT, _LATEST_CUT = 10_000, 50_000
+
+TrueValues = tuple[Any, Any]
 
 
-class TrainedPolicy:
-    """Acts as a run's model says is best, with its normalisation frozen.
+class Score(NamedTuple):
+    """The one number by which a run is judged."""
 
-    A prediction run learns no policy, so its target policy acts.
-    """
+    name: str
+    """Its key in ``summary.json``."""
+    value: float
+    cut_episodes: int = 0
 
-    def __init__(self, config: Config, model: Model, task: Task, make_env: EnvFactory) -> None:
-        self.config, self.model, self.task, self.make_env = config, model, task, make_env
-        self._fixed = fixed_policies(config, task)[1] if config.agent == "prediction" else None
+    @property
+    def tag(self) -> str:
+        return f"eval/{self.name.removeprefix('eval_')}"
 
-    def __call__(self, obs: Any, info: dict[str, Any] | None = None) -> Any:
-        """The action for one observation, ready for ``env.step``. ``info`` may hold the action mask."""
-        mask = find_mask(obs, info) if self.task.masked else None
-        if self.task.masked and mask is None:
-            raise ValueError("this environment masks its actions: call the policy as policy(obs, info)")
-        return self.task.env_action(self.decide([TimeStep(obs, mask, 0.0, False, False, False)]))
+    @property
+    def caveat(self) -> str:
+        cut = f"; {self.cut_episodes} of the episodes were cut short (see evaluation.max_steps)"
+        return cut if self.cut_episodes else ""
 
-    @torch.no_grad()
-    def decide(self, timesteps: list[TimeStep]) -> NDArray[Any]:
-        """An action for each time step, in the agents' terms: an index from 0, or on a scale of ±1."""
-
-        def batch(_: object, *rows: Any) -> Any:
-            return torch.as_tensor(np.array(rows))
-
-        obs = map_leaves(batch, self.task.observation, *[now.obs for now in timesteps])
-        mask = batch(None, *[now.mask for now in timesteps]) if self.task.masked else None
-        if self._fixed is not None:
-            noise = torch.empty(len(timesteps), self.task.actions).exponential_()
-            return sample(self._fixed(noise, mask), noise).numpy()
-        device = next(self.model.parameters()).device
-        outputs = self.model(map_leaves(lambda leaf: leaf.to(device), obs)).cpu()
-        if not self.task.action.categorical:
-            return outputs[:, : self.task.actions].numpy()
-        return masked(outputs, mask).argmax(-1).numpy()
+    @classmethod
+    def in_summary(cls, summary: dict[str, Any]) -> "Score":
+        name = next((key for key in ("rms_error", "training_return") if key in summary), "eval_return")
+        return cls(
+            name, math.nan if summary[name] is None else float(summary[name]), summary.get("cut_episodes", 0)
+        )
 
 
-def episode_returns(policy: TrainedPolicy) -> list[float]:
-    """The returns of the config's evaluation episodes, each in a new environment."""
-    episodes, max_steps = policy.config.evaluation.episodes, policy.config.evaluation.max_steps
-    seeds = np.random.SeedSequence([policy.config.seed, 1]).generate_state(episodes).tolist()
-    totals = []
-    for start in range(0, episodes, _ENVS_AT_ONCE):
-        with ExitStack() as stack:
-            batch = seeds[start : start + _ENVS_AT_ONCE]
-            envs = [stack.enter_context(closing(SingleEnv(policy.make_env, policy.task))) for _ in batch]
-            running = {env: env.reset(seed) for env, seed in zip(envs, batch, strict=True)}
-            while running:
-                actions = policy.decide(list(running.values()))
-                stepped = {env: env.step(action[None]) for env, action in zip(running, actions, strict=True)}
-                running = {
-                    env: now for env, now in stepped.items() if not env.episodes and env.steps < max_steps
-                }
-            totals += [env.total_reward for env in envs]
-    return totals
+def true_values(agent: Agent, env: Env) -> TrueValues | None:
+    """Observations and their values, for prediction in an environment that knows them."""
+    if isinstance(agent, Prediction) and not agent.options.wrappers and hasattr(env.unwrapped, "true_values"):
+        policy = agent.target_policy.double().numpy()
+        return env.unwrapped.true_values(policy / policy.sum(), agent.options.gamma)
+    return None
+
+
+def rms_error(policy: TrainedPolicy, truth: TrueValues) -> Score:
+    return Score("rms_error", float(np.sqrt(np.mean((policy.values(truth[0])[:, 0] - truth[1]) ** 2))))
+
+
+def mean_return(
+    policy: TrainedPolicy, *, side_by_side: bool, on_step: Callable[[], None] = lambda: None
+) -> Score:
+    """Over the config's evaluation episodes, each in a new environment."""
+    config, width = policy.config, _ENVS_AT_ONCE if side_by_side else 1
+    seeds = np.random.SeedSequence([config.seed, 1]).generate_state(config.evaluation.episodes).tolist()
+    episodes: list[tuple[float, bool]] = []
+    bar = tqdm(desc="Evaluating", unit="step", unit_scale=True, delay=2, disable=None, leave=False)
+    with borrowed_globals(config.seed), bar:
+        for start in range(0, len(seeds), width):
+            episodes += _play(
+                policy, seeds[start : start + width], lambda steps: (bar.update(steps), on_step())
+            )
+    totals, cuts = zip(*episodes, strict=True)
+    return Score("eval_return", fmean(totals), sum(cuts))
+
+
+def _play(
+    policy: TrainedPolicy, seeds: list[int], on_step: Callable[[int], object]
+) -> list[tuple[float, bool]]:
+    """Each episode's return, and whether it was cut."""
+    now, limit = blank_timestep(policy.task, len(seeds)), _known_limit(policy)
+    with ExitStack() as stack:
+        runners: list[Runner] = []
+        for row, seed in enumerate(seeds):
+            runners.append(
+                stack.enter_context(closing(Runner(policy.make_env(), Intake(policy.task, now, row))))
+            )
+            runners[row].reset(seed)
+
+        def play_on(rows: Any, until: int) -> list[int]:
+            while rows := [row for row in rows if not runners[row].ended and runners[row].length < until]:
+                for row, action in zip(rows, policy.decide(now, rows), strict=True):
+                    runners[row].step(action)
+                on_step(len(rows))
+            return [row for row, runner in enumerate(runners) if not runner.ended]
+
+        def results() -> list[tuple[float, bool]]:
+            return [(runner.total_reward, not runner.ended) for runner in runners]
+
+        going, at_the_cut = play_on(range(len(seeds)), limit or _USUAL_CUT), results()
+        if limit or not going or play_on(going[:1], _LATEST_CUT) == going:
+            return at_the_cut
+        play_on(going, _LATEST_CUT)
+        return results()
+
+
+def _known_limit(policy: TrainedPolicy) -> int | None:
+    return policy.config.evaluation.max_steps or policy.task.time_limit
 
 
 def record_episode(policy: TrainedPolicy, path: Path) -> None:
@@ -96,7 +134,7 @@ def record_episode(policy: TrainedPolicy, path: Path) -> None:
             imageio_ffmpeg.write_frames(path, size, fps=rate, macro_block_size=2, ffmpeg_log_level="error")
         ) as video:
             video.send(None)
-            for _ in range(policy.config.evaluation.max_steps):
+            for _ in range(_known_limit(policy) or _USUAL_CUT):
                 video.send(np.ascontiguousarray(frame if frame.dtype == np.uint8 else 255 * frame, np.uint8))
                 obs, _, terminated, truncated, info = env.step(policy(obs, info))
                 frame = env.render()

@@ -1,22 +1,27 @@
 """The folder of a run: who owns it, its config, and how far it got."""
 
+import csv
 import json
-import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import yaml
 from filelock import FileLock, Timeout
 
+from torchtrace import migrations
 from torchtrace.errors import UsageError
+from torchtrace.training import checkpoint
 from torchtrace.training.config import Config, parse
+from torchtrace.training.files import replacing
 
 EVENTS = "events.out.tfevents.*"
+EPISODES_HEADER = "step,return,length\n"
 
 
 class RunFolder:
@@ -25,8 +30,13 @@ class RunFolder:
         self.config_file = self.path / "config.yaml"
         self.episodes_file = self.path / "episodes.csv"
         self.summary_file = self.path / "summary.json"
-        self.checkpoint_file = self.path / "checkpoint.pt"
+        self.checkpoint_file = self.path / checkpoint.NAME
         self.error_file = self.path / "error.txt"
+        # A finished run that is given more steps saves here, and stays as it was until those are done.
+        self._extension = self.path / "extension"
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @classmethod
     def create(cls, config: Config) -> Self:
@@ -57,20 +67,61 @@ class RunFolder:
         finally:
             lock.release()
 
-    def load_config(self) -> Config:
+    def load_values(self) -> dict[str, Any]:
+        """The config as plain data, which needs none of the user's modules."""
         if not self.config_file.is_file():
             raise UsageError(
                 f"{self.path} is not the folder of a run: it has no config.yaml "
                 "(to go on with a sweep, repeat its command)"
             )
         try:
-            return parse(yaml.safe_load(self.config_file.read_bytes()))
-        except (yaml.YAMLError, UsageError) as error:
+            return migrations.config(yaml.safe_load(self.config_file.read_bytes()))
+        except (yaml.YAMLError, ValueError, TypeError) as error:
             raise UsageError(f"{self.config_file}: {error}") from error
+
+    def load_config(self) -> Config:
+        values = self.load_values()
+        try:
+            return parse(values)
+        except UsageError as error:
+            raise UsageError(f"{self.config_file}: {error}") from error
+
+    def load_latest_config(self) -> Config:
+        return (
+            self.load_config()
+            if self.latest() == self.path
+            else parse(checkpoint.load(self.latest())["config"])
+        )
+
+    def latest(self) -> Path:
+        """The folder with the latest checkpoint."""
+        return self._extension if (self._extension / checkpoint.NAME).exists() else self.path
+
+    def place_to_save(self) -> Path:
+        if not self.summary_file.exists():
+            return self.latest()
+        self._extension.mkdir(exist_ok=True)
+        return self._extension
+
+    def episodes_at(self, sizes: dict[str, int]) -> str:
+        """``episodes.csv`` as it was when ``sizes`` was taken, even if an editor has since saved it."""
+        rows, size = [EPISODES_HEADER], len(EPISODES_HEADER)
+        with (
+            suppress(OSError, ValueError, TypeError),
+            self.episodes_file.open(encoding="utf-8-sig", newline="") as file,
+        ):
+            for row in list(filter(any, csv.reader(file)))[1:]:
+                if size < sizes[self.episodes_file.name]:
+                    rows.append(episode_row(*map(float, row)))
+                    size += len(rows[-1])
+        if size != sizes[self.episodes_file.name] or not self.episodes_file.exists():
+            raise UsageError(f"{self.episodes_file} is missing, or its rows are not those of the checkpoint")
+        return "".join(rows)
 
     def save_config(self, config: Config) -> None:
         with replacing(self.config_file) as file:
-            yaml.safe_dump(config.model_dump(), file, encoding="utf-8", sort_keys=False)
+            values = {"format": migrations.FORMAT} | config.plain()
+            yaml.safe_dump(values, file, encoding="utf-8", sort_keys=False)
 
     def load_summary(self) -> dict[str, Any] | None:
         """None unless the run has finished."""
@@ -81,11 +132,34 @@ class RunFolder:
         except ValueError as error:
             raise UsageError(f"{self.summary_file} is damaged: {error}") from error
 
-    def save_error(self, error: Exception) -> None:
+    def save_error(self, error: BaseException) -> None:
         with suppress(OSError):  # the error may be that the disk is full
             self.error_file.write_text(f"{str(error) or type(error).__name__}\n", encoding="utf-8")
 
-    def save_summary(self, summary: dict[str, Any]) -> None:
+    @contextmanager
+    def recording_errors(self) -> Iterator[None]:
+        self.error_file.unlink(missing_ok=True)
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            self.save_error(error)
+            raise
+
+    def finish(self, config: Config, summary: dict[str, Any]) -> None:
+        """An extension now takes the finished run's place, which moves to ``steps=N``. A kill may come at any point."""
+        if self.latest() != self.path:
+            if earlier := self.load_summary():
+                kept = self.path / f"steps={earlier['steps']}"
+                kept.mkdir(exist_ok=True)
+                shutil.copyfile(self.checkpoint_file, kept / checkpoint.NAME)
+                self.summary_file.replace(kept / self.summary_file.name)
+            for file in self.path.glob(checkpoint.ENVIRONMENTS):
+                file.unlink()
+            for file in self._extension.glob(checkpoint.ENVIRONMENTS):
+                shutil.copyfile(file, self.path / file.name)
+            self.save_config(config)
+            (self._extension / checkpoint.NAME).replace(self.checkpoint_file)
+        shutil.rmtree(self._extension, ignore_errors=True)
         with replacing(self.summary_file) as file:
             file.write(json.dumps(summary, indent=2).encode() + b"\n")
 
@@ -94,15 +168,5 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.,=+-]", "_", text)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside ``path`` and then swap, so that a kill or a full disk leaves the old file whole."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def episode_row(step: float, total_reward: float, length: float) -> str:
+    return f"{int(step)},{total_reward!r},{int(length)}\n"

@@ -1,163 +1,269 @@
 """The training loop."""
 
 import logging
+import math
 import time
-from contextlib import closing
-from functools import cached_property
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
+from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from torchtrace.envs import SingleEnv, VectorEnvs, describe
+from torchtrace import _randomness
+from torchtrace._arrays import find_device
+from torchtrace._signals import HeldSignals
+from torchtrace.envs.group import EnvGroup
+from torchtrace.envs.independence import check_independence
+from torchtrace.envs.runner import Runner
 from torchtrace.errors import DivergedError, UsageError
-from torchtrace.training import checkpoint, randomness
-from torchtrace.training.build_agent import build_agent
-from torchtrace.training.build_model import build_env_factory
-from torchtrace.training.config import Config, parse
-from torchtrace.training.evaluation import TrainedPolicy
+from torchtrace.training import checkpoint, evaluation
+from torchtrace.training.building import build_agent, describe_task, env_factory
+from torchtrace.training.config import Config, parse, refuse_changes
+from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
-from torchtrace.training.logs import Logs
-from torchtrace.training.progress import Progress
-from torchtrace.training.relevance import effective_options, refuse_changes
-from torchtrace.training.scores import build_score
-from torchtrace.training.signals import HeldSignals
+from torchtrace.training.learner import Learner
+from torchtrace.training.loading import load_start
+from torchtrace.training.logs import Logs, rewind
+from torchtrace.training.policy import Model, TrainedPolicy
 
 log = logging.getLogger(__name__)
 
+Hook = Callable[[dict[str, float]], object]
+
 _SECONDS_BETWEEN_REDRAWS = 0.25
+_RECENT_EPISODES = 20
+
+
+class _Interrupted(BaseException):
+    """A signal came during an evaluation."""
 
 
 class Run:
-    """Building a run checks the config against the task, and writes nothing."""
+    """Building a run checks the config against the task, and writes nothing.
 
-    def __init__(self, config: Config) -> None:
+    Args:
+        folder: of a run to go on with. By default ``train`` makes a new one.
+    """
+
+    def __init__(self, config: Config, folder: RunFolder | None = None) -> None:
         torch.set_num_threads(config.threads)
-        randomness.seed_globals(config.seed)
-        self.config = config
-        self.make_env = build_env_factory(config)
-        self.task = describe(self.make_env)
-        self.agent = build_agent(config, self.task, self.make_env)
-        self.score = build_score(TrainedPolicy(config, self.agent.model, self.task, self.make_env))
+        _randomness.seed_globals(config.seed)
+        device, self.folder, self.make_env = find_device("device", config.device), folder, env_factory(config)
+        with ExitStack() as stack:
+            env = stack.enter_context(closing(self.make_env()))
+            task = describe_task(config, env)
+            self.config = config = config.changed(task)
+            config.refuse(config.given_in_vain())
+            self.agent, self.envs = build_agent(config, task, device), EnvGroup(task, config.num_envs)
+            start = None if folder and folder.checkpoint_file.exists() else load_start(self.agent, config)
+            seed = int(np.random.SeedSequence([config.seed, 3]).generate_state(1, np.uint64)[0] >> 2)
+            self.learner = Learner(self.agent, config, self.envs.timestep, seed, start)
+            self._truth = evaluation.true_values(self.agent, env)
+            evaluates = self._truth is None and config.evaluation.episodes > 0
+            # Where one instance is enough, no other is ever made.
+            self._only_env = env if config.num_envs == 1 and not evaluates else None
+            if self._only_env:
+                stack.pop_all()
+        shares_a_process = config.num_envs > 1 and config.vectorization == "sync"
+        advice = "use evaluation.episodes=0" + (" vectorization=async" if shares_a_process else "")
+        self._side_by_side = (evaluates or shares_a_process) and check_independence(
+            self.make_env, task, advice
+        )
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
-        self._actions: Any = None
-        if "learning_starts" in effective_options(config) and config.steps < config.learning_starts:
-            log.warning("Nothing will be learned: steps is below learning_starts=%d.", config.learning_starts)
+        self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._is_under_way, self._owes_a_score = False, False
 
-    @cached_property
-    def envs(self) -> SingleEnv | VectorEnvs:
-        count, asynchronous = self.config.num_envs, self.config.vectorization == "async"
-        if count == 1:
-            return SingleEnv(self.make_env, self.task)
-        return VectorEnvs(self.make_env, self.task, count, asynchronous=asynchronous)
+    def policy(self) -> TrainedPolicy:
+        """As it is now. It does not follow later learning."""
+        state = self.learner.state
+        unit = float(state.reward_scale.unit) if state.reward_scale else 1.0
+        return TrainedPolicy(
+            self.config, Model(self.agent, state.agent.weights, state.moments), unit, self.make_env
+        )
 
-    def train(self, folder: RunFolder) -> dict[str, Any]:
+    def open_envs(self) -> None:
+        only, make_env, keys, limit = (
+            self._only_env,
+            self.make_env,
+            self.config.log_info,
+            self.agent.episode_limit,
+        )
+        self.envs.open(
+            lambda intake: Runner(only or make_env(), intake, keys, limit),
+            asynchronous=self.config.vectorization == "async",
+        )
+
+    def train(self, on_log: Hook = lambda row: None) -> dict[str, Any]:
         """Train to ``config.steps``, from the folder's checkpoint if it has one. Returns the summary."""
-        with folder.locked(), closing(self.envs):
-            log_sizes = self._restore(folder)
-            for outdated in (folder.summary_file, folder.error_file):
-                outdated.unlink(missing_ok=True)
-            folder.save_config(self.config)
-            try:
-                with closing(Logs(folder, log_sizes)) as logs:
-                    score = self._loop(folder, logs)
-            except Exception as error:
-                folder.save_error(error)
-                raise
-            summary = {
-                "steps": self.envs.steps,
-                "steps_per_second": self.envs.steps / self.seconds,
-                self.score.name: score,
-                "compiled": self.agent.compiled,
-                "compile_seconds": self.agent.compile_seconds,
-            }
-            folder.save_summary(summary)
+        with ExitStack() as stack:
+            if self._only_env:
+                stack.callback(lambda: self.envs.is_open or self._only_env.close())
+            folder = self.folder = self.folder or RunFolder.create(self.config)
+            stack.enter_context(folder.locked())
+            saved, finished = self._load(folder), folder.load_summary()
+            if finished and saved and finished["steps"] >= max(self.config.steps, self.envs.steps):
+                return finished
+            with folder.recording_errors():
+                stack.enter_context(closing(self.envs))
+                self.open_envs()
+                if saved:
+                    self._go_on_from(saved)
+                rewind(folder, saved["log_sizes"] if saved else {})
+                if not finished:
+                    folder.save_config(self.config)
+                with closing(Logs(folder)) as logs:
+                    score = self._loop(folder, logs, on_log)
+                summary = self._summary(score)
+                folder.finish(self.config, summary)
         return summary
 
-    def _loop(self, folder: RunFolder, logs: Logs) -> float:
+    def advance(self, until: int, stop: list[int] | tuple[()] = ()) -> None:
+        """Step to ``until``, or until something arrives in ``stop``."""
+        learner, envs = self.learner, self.envs
+        try:
+            learner.machine.follow_changes()
+            if not self._is_under_way:
+                envs.reset(self.config.seed)
+                learner.step()
+                self._is_under_way = True
+            while envs.steps < until and not stop:
+                envs.step(learner.actions)
+                learner.step()
+            if not learner.is_finite():
+                raise FloatingPointError("the weights are no longer finite")
+        except Exception as error:
+            # A NaN can surface as some other error first, such as an action that makes no sense.
+            if isinstance(error, FloatingPointError) or not learner.is_finite():
+                lr = f" Most likely lr={self.config.lr:g} is too large." if hasattr(self.config, "lr") else ""
+                raise DivergedError(f"learning had diverged by step {envs.steps:,}.{lr}") from error
+            raise
+
+    def _loop(self, folder: RunFolder, logs: Logs, on_log: Hook) -> Score:
         config, envs, score = self.config, self.envs, None
         logged = (envs.steps, self.seconds)
         periods = (config.log_every, -(-config.steps // config.evaluation.times), config.checkpoint_every)
-        logs.hyperparameters(effective_options(config), self.score.tag)
-        with (
-            closing(Progress(envs.steps, config.steps)) as progress,
-            logging_redirect_tqdm(),
-            HeldSignals() as held,
-        ):
-            while envs.steps < config.steps:
+        logs.hyperparameters(config.flat())
+        bar = tqdm(
+            total=config.steps, initial=envs.steps, unit="step", unit_scale=True, disable=None, leave=False
+        )
+        with bar, logging_redirect_tqdm(), HeldSignals() as held:
+            while envs.steps < config.steps or self._owes_a_score:
                 log_at, score_at, save_at = (min((envs.steps // p + 1) * p, config.steps) for p in periods)
-                show_at = envs.steps + 1 + int(envs.steps / (self.seconds or 1) * _SECONDS_BETWEEN_REDRAWS)
-                self._advance(min(log_at, score_at, save_at, show_at), held.received, logs, progress)
-                if envs.steps >= log_at:
-                    speed = (envs.steps - logged[0]) / (self.seconds - logged[1])
-                    logged = (envs.steps, self.seconds)
-                    logs.scalars(envs.steps, {**self.agent.metrics(), "charts/SPS": speed})
-                if envs.steps >= score_at:
-                    score = self.score.measure()
-                    logs.scalars(envs.steps, {self.score.tag: score})
-                if envs.steps >= min(save_at, score_at) or held.received:
+                row: dict[str, float] = {}
+                if not self._owes_a_score:
+                    show_at = (
+                        envs.steps + 1 + int(envs.steps / (self.seconds or 1) * _SECONDS_BETWEEN_REDRAWS)
+                    )
+                    self._timed_advance(min(log_at, score_at, save_at, show_at), held, logs, bar)
+                    self._owes_a_score = envs.steps >= score_at
+                    if envs.steps >= log_at:
+                        speed = (envs.steps - logged[0]) / (self.seconds - logged[1])
+                        row, logged = (
+                            self.learner.metrics() | {"charts/SPS": speed},
+                            (envs.steps, self.seconds),
+                        )
+                saves = envs.steps >= save_at or self._owes_a_score
+                if self._owes_a_score and (score := self._score(held.received)):
+                    row[score.tag], self._owes_a_score = score.value, False
+                if row:
+                    logs.scalars(envs.steps, row)
+                    on_log({"step": envs.steps, **logs.episode_means(), **row})
+                if saves or held.received:
+                    held.acknowledge()
                     self._save(folder, logs)
                     held.release(f"Stopped and saved at step {envs.steps:,}.")
-        return self.score.measure() if score is None else score
+        if unseen := set(config.log_info) - logs.info_keys:
+            log.warning("log_info: no episode ended with %s in its info.", " or ".join(sorted(unseen)))
+        score = score or self._score([])
+        assert score is not None
+        return score
 
-    def _advance(self, until: int, stop: list[int], logs: Logs, progress: Progress) -> None:
-        """Step to ``until``, or until something arrives in ``stop``."""
-        agent, envs, actions = self.agent, self.envs, self._actions
-        started = time.perf_counter() - agent.compile_seconds
-        try:
-            if actions is None:
-                actions = agent.step(envs.reset(self.config.seed + (envs.steps << 32)))
-            while envs.steps < until and not stop:
-                actions = agent.step(envs.step(actions))
-            agent.check_finite()
-        except Exception as error:
-            # A NaN can surface as some other error first, such as an action that makes no sense.
-            if isinstance(error, FloatingPointError) or not agent.looks_finite():
-                raise DivergedError(
-                    f"learning had diverged by step {envs.steps:,}. Most likely "
-                    f"lr={self.config.lr:g} is too large, or a reward or observation was not finite."
-                ) from error
-            raise
-        self._actions = actions
+    def _timed_advance(self, until: int, held: HeldSignals, logs: Logs, bar: "tqdm[Any]") -> None:
+        backend, envs = self.learner.machine.backend, self.envs
+        started = time.perf_counter() - backend.seconds
+        self.advance(until, held.received)
         logs.episodes(envs.episodes)
-        progress.update(envs.steps, envs.episodes)
+        self._recent.extend(episode.total_reward for _, episode in envs.episodes)
         envs.episodes.clear()
-        self.seconds += time.perf_counter() - agent.compile_seconds - started
+        if self._recent:
+            bar.set_postfix_str(f"return {fmean(self._recent):.4g}", refresh=False)
+        bar.update(envs.steps - bar.n)
+        self.seconds += time.perf_counter() - backend.seconds - started
+
+    def _score(self, signals: list[int]) -> Score | None:
+        """None if a signal cuts it short."""
+
+        def heed_signals() -> None:
+            if signals:
+                raise _Interrupted
+
+        if self._truth:
+            return evaluation.rms_error(self.policy(), self._truth)
+        if not self.config.evaluation.episodes:
+            return Score("training_return", fmean(self._recent) if self._recent else math.nan)
+        try:
+            return evaluation.mean_return(
+                self.policy(), side_by_side=self._side_by_side, on_step=heed_signals
+            )
+        except _Interrupted:
+            return None
+
+    def _summary(self, score: Score) -> dict[str, Any]:
+        backend = self.learner.machine.backend
+        return {
+            "steps": self.envs.steps,
+            "steps_per_second": self.envs.steps / self.seconds,
+            score.name: None if math.isnan(score.value) else score.value,
+            "cut_episodes": score.cut_episodes,
+            "compiled": backend.compiled and self.agent.is_compilable,
+            "compile_seconds": backend.seconds,
+        }
 
     def _save(self, folder: RunFolder, logs: Logs) -> None:
         state = {
-            "config": self.config.model_dump(),
-            "agent": self.agent.state_dict(),
-            "actions": torch.tensor(self._actions),
-            "generators": randomness.global_state(),
+            "config": self.config.plain(),
+            "learner": self.learner.state_dict(),
+            "generators": _randomness.global_state(),
             "log_sizes": logs.sizes(),
             "seconds": self.seconds,
+            "recent": list(self._recent),
+            "owes_a_score": self._owes_a_score,
         }
-        checkpoint.save(folder, state, self.envs.snapshot())
+        checkpoint.save(folder.place_to_save(), state, self.envs.snapshot())
 
-    def _restore(self, folder: RunFolder) -> dict[str, int]:
-        """Returns how long the log files were."""
+    def _load(self, folder: RunFolder) -> dict[str, Any] | None:
+        """Takes up the learner's state, and changes no file."""
         if not folder.checkpoint_file.exists() and not folder.summary_file.exists():
             if folder.episodes_file.exists():
                 log.info("%s stopped before its first checkpoint, so it starts again.", folder.path)
-            return {}
-        state, episodes = checkpoint.load(folder), folder.episodes_file
-        if not episodes.exists() or episodes.stat().st_size < state["log_sizes"][episodes.name]:
-            raise UsageError(f"{episodes} is missing, or shorter than it was at the checkpoint")
-        refuse_changes(parse(state["config"]), self.config)
-        steps = state["agent"]["steps"]
-        if self.config.steps < min(steps, state["config"]["steps"]):
+            return None
+        saved = checkpoint.load(folder.latest())
+        refuse_changes(parse(saved["config"], task=self.agent.task), self.config, extend=True)
+        steps = int(saved["learner"]["state"]["steps"])
+        if self.config.steps < min(steps, saved["config"]["steps"]):
             raise UsageError(f"steps: the run has already made {steps:,}")
-        environment = checkpoint.load_environment(folder, state)
-        log.info("Resuming %s at step %s of %s.", folder.path, f"{steps:,}", f"{self.config.steps:,}")
-        self.agent.load_state_dict(state["agent"])
-        self.envs.steps, self.seconds = steps, state["seconds"]
-        if environment is None:
-            log.info("This environment cannot be saved, so its open episode ends here, as at a time limit.")
-            self.agent.end_episodes()
+        folder.episodes_at(saved["log_sizes"])
+        saved["environment"] = checkpoint.load_environment(folder.latest(), saved)
+        try:
+            self.learner.load_state_dict(saved["learner"])
+        except ValueError as error:
+            raise UsageError(f"the checkpoint does not fit the agent as it is now: {error}") from error
+        self.envs.steps, self.seconds, self._owes_a_score = steps, saved["seconds"], saved["owes_a_score"]
+        self._recent.extend(saved["recent"])
+        return saved
+
+    def _go_on_from(self, saved: dict[str, Any]) -> None:
+        log.info("Resuming at step %s of %s.", f"{self.envs.steps:,}", f"{self.config.steps:,}")
+        self._is_under_way = saved["environment"] is not None
+        if self._is_under_way:
+            self.envs.restore(saved["environment"])
         else:
-            self.envs.restore(environment)
-            self._actions = state["actions"].numpy().copy()
-        randomness.restore_globals(state["generators"])
-        return state["log_sizes"]
+            log.info("This environment cannot be saved, so its open episode ends here, as at a time limit.")
+        _randomness.restore_globals(saved["generators"])
+        self.learner.finish_updates(end_episodes=not self._is_under_way)

@@ -1,0 +1,1 @@
+"""What several agents share, each part beside its own options."""

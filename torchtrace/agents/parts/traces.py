@@ -1,0 +1,138 @@
+"""A step rule and its traces, as part of an agent's state."""
+
+import inspect
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from torchtrace import optim
+from torchtrace._arrays import check_memory
+from torchtrace._checks import Scalar
+from torchtrace.agents.parts.optimizer import StepSize, construct
+from torchtrace.errors import UsageError
+from torchtrace.nets.network import Network, Weights
+from torchtrace.optim import TraceOptimizer, functional
+from torchtrace.optim.functional import TraceState
+from torchtrace.optim.rule import Flag, Transition
+from torchtrace.options import Fraction, find_class, is_path
+
+_RULES: dict[str, type[TraceOptimizer]] = {
+    "normalized": optim.NormalizedTDLambda,
+    "td_lambda": optim.TDLambda,
+    "streamx": optim.StreamX,
+    "obgd": optim.ObGD,
+    "intentional": optim.Intentional,
+}
+
+
+class RuleChoice(StepSize):
+    default_optimizer: ClassVar[str] = "normalized"
+
+    @staticmethod
+    def find_optimizer(name: str) -> type[TraceOptimizer]:
+        if not is_path(name):
+            if name not in _RULES:
+                raise UsageError(
+                    f"optimizer: this algo needs a step rule: {', '.join(_RULES)}, or module.Class"
+                )
+            return _RULES[name]
+        kind = find_class("optimizer", name, TraceOptimizer)
+        if inspect.unwrap(kind.step) is not inspect.unwrap(TraceOptimizer.step):
+            raise UsageError(f"optimizer: {name} overrides step(), but training uses only its rule()")
+        return kind
+
+
+class TraceOptions(RuleChoice):
+    lam: Fraction = 0.8
+    trace: Literal["accumulating", "dutch", "replacing"] = "accumulating"
+
+
+class Traces:
+    """Moves a network's weights by the rule that ``optimizer=`` chooses, with a trace for each environment.
+
+    Args:
+        changes: options that differ from the run's, for this network.
+    """
+
+    def __init__(self, network: Network, options: Any, **changes: Any) -> None:
+        kind, streams = (
+            options.find_optimizer(options.optimizer.name),
+            changes.pop("streams", options.num_envs),
+        )
+        self._keys, self._streams = network.trainable, (streams,) if streams > 1 else ()
+        trace = changes.pop("trace") if "trace" in changes else options.trace
+        if trace not in kind.trace_kinds:
+            raise UsageError(
+                f"trace: optimizer={options.optimizer.name} takes {' or '.join(kind.trace_kinds)}"
+            )
+        kwargs, weight = options.optimizer.kwargs | changes, torch.zeros(1, requires_grad=True)
+        offered = dict(lr=options.lr, gamma=options.gamma, lam=getattr(options, "lam", 0.0), trace=trace)
+        # Its constructor checks the options, and may derive others from them.
+        optimizer = construct(kind, [weight], kwargs, **offered, distributed=False)
+        if optimizer.defaults["trace"] != trace:
+            raise UsageError(
+                f"trace: optimizer={options.optimizer.name} has its own, {optimizer.defaults['trace']}"
+            )
+        self._rule, self._fixed = optimizer.definition(), optimizer.defaults
+        self._varying = [key for key, value in kwargs.items() if self._fixed.get(key, object()) == value]
+
+    def init(self, weights: Weights) -> TraceState:
+        tensors = [weights[key] for key in self._keys]
+        copies = (len(self._rule.weight_state) + 1) * (*self._streams, 1)[0]
+        check_memory(
+            "the traces",
+            copies * sum(t.nbytes for t in tensors),
+            "lower num_envs or net.hidden",
+            tensors[0].device,
+        )
+        return functional.initial_state(self._rule, tensors, self._streams)
+
+    def step(
+        self,
+        weights: Weights,
+        traces: TraceState,
+        grads: Weights,
+        numbers: Any,
+        *,
+        td_error: Tensor,
+        done: Flag,
+        active: Flag,
+        carry: Scalar = 1.0,
+        value: Tensor | None = None,
+        next_value: Tensor | None = None,
+        **changes: Any,
+    ) -> tuple[Weights, TraceState]:
+        """The arguments are those of ``TraceOptimizer.step``, each with a row for each environment."""
+        if self._fixed["trace"] == "dutch" and (value is None or next_value is None):
+            raise UsageError(
+                "trace: Dutch traces need value= and next_value=, which this agent does not give"
+            )
+        if next_value is not None and isinstance(done, Tensor):
+            next_value = next_value.masked_fill(done, 0)
+        if isinstance(active, Tensor):  # an episode may have been broken off, with no step that ends it
+            done = ~active | done
+        fields = (td_error, *(td_error if v is None else v for v in (value, next_value)), carry, done, active)
+        transition = Transition._make(
+            v.reshape(self._streams) if isinstance(v, Tensor) else v for v in fields
+        )
+        given = numbers.optimizer.kwargs | changes
+        options = self._fixed | {"gamma": numbers.gamma, "lam": getattr(numbers, "lam", 0.0)}
+        options |= {"lr": numbers.current["learning_rate"]}
+        options |= {key: given[key] for key in (*self._varying, "lr", "gamma", "lam") if key in given}
+        dtype = traces["trace"][0].dtype
+        moves, traces = functional.apply_rule(
+            self._rule,
+            traces,
+            [grads[key].to(dtype) for key in self._keys],
+            transition,
+            [options] * len(self._keys),
+            streams=bool(self._streams),
+        )
+        return weights | {
+            key: weights[key] + move for key, move in zip(self._keys, moves, strict=True)
+        }, traces
+
+    def norm(self, traces: TraceState) -> float:
+        """The trace's Euclidean norm, averaged over the environments."""
+        return float(functional.trace_norm(traces, self._streams).mean())

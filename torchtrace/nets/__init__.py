@@ -1,0 +1,1 @@
+"""Networks: their features, bodies and normalisers, and calling them on explicit weights."""

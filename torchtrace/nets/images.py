@@ -1,0 +1,65 @@
+"""Learned features of an image field, from a batch of images to ``[B, size]``."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from torchtrace.nets.bodies import activation
+from torchtrace.spaces import Field
+
+_NATURE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALLEST_FOR_NATURE = 36
+
+
+class ImageFeatures(nn.Module):
+    """16 filters of 3×3 for small images, as in MinAtar; DQN's three layers from 36×36 up.
+
+    Of three axes, the channels are the last if the first two are equal or the last is the shortest.
+    Otherwise they are the first. A fourth, leading axis is a stack of frames.
+    """
+
+    def __init__(self, field: Field, *, layer_norm: bool) -> None:
+        super().__init__()
+        shape = (1,) * (4 - len(field.shape)) + field.shape
+        first, second, third = shape[1:]
+        self._shape = shape
+        self._order = (0, 2, 3, 1, 4) if first == second or third < min(first, second) else (0, 3, 4, 1, 2)
+        height, width, *rest = (shape[axis - 1] for axis in self._order[1:])
+        channels = math.prod(rest)
+
+        layers: list[nn.Module] = []
+        if min(height, width) < _SMALLEST_FOR_NATURE:
+            side = min(3, height, width)
+            output = [height - side + 1, width - side + 1, 16]
+            layers += [_Patches(side), nn.Linear(channels * side**2, 16), *activation(output, layer_norm)]
+        else:
+            layers.append(_ChannelsFirst())
+            for filters, side, stride in _NATURE_LAYERS:
+                output = [
+                    filters,
+                    height := (height - side) // stride + 1,
+                    width := (width - side) // stride + 1,
+                ]
+                layers += [nn.Conv2d(channels, filters, side, stride), *activation(output, layer_norm)]
+                channels = filters
+        self.layers, self.size = nn.Sequential(*layers, nn.Flatten()), math.prod(output)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images.reshape(-1, *self._shape).permute(self._order).flatten(3))
+
+
+class _Patches(nn.Module):
+    """With a linear layer, a convolution without the fixed cost that dominates a small one."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.unfold(1, self.side, 1).unfold(2, self.side, 1).movedim(3, -1).flatten(3)
+
+
+class _ChannelsFirst(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.movedim(images, -1, 1)

@@ -1,0 +1,1 @@
+"""Presents a step rule as a ``torch.optim.Optimizer``."""

@@ -1,0 +1,222 @@
+"""The ring of single steps, linked into episodes: its state, and functions that store and gather.
+
+They take NumPy arrays or tensors alike, so the same code serves the buffer and a compiled step.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchtrace._arrays import Array, check_memory, put, stack, take, where, zeros
+from torchtrace._nest import Nest, leaves, map_leaves, with_leaves
+
+# Growing changes a shape, and so compiles a step again. Room that is never used costs no memory.
+_BYTES_OF_OPENINGS = 64 << 20
+_LONGEST_WALK = 8
+
+
+class Ring(NamedTuple):
+    """Step number s is in slot ``s % slots``. Each array has a spare last row, for writes that do not count.
+
+    A frame's address is the slot of the step that led to it, or ``~k`` for frame k of all the openings.
+    """
+
+    frames: tuple[Array, ...]
+    """For each leaf of the observation, the frame that each step led to."""
+    columns: dict[str, Array]
+    """``action``, ``reward`` and ``terminated``, and perhaps ``mu`` and ``next_mask``."""
+    previous: Array
+    """The address of the frame before, so a stack is a walk that can never leave its episode."""
+    following: Array
+    """The slot of the episode's next step, or the slot itself where none is stored."""
+    openings: tuple[Array, ...]
+    """Episodes' first observations: a ring too, which grows only if episodes are short."""
+    expiries: Array
+    """How many steps will have been added when each opening is no longer needed."""
+    latest: Array
+    """For each environment, the address of its newest frame."""
+    added: Any
+    opened: Any
+
+    def trimmed(self) -> "Ring":
+        def head(arrays: Nest, rows: Any) -> Nest:
+            return map_leaves(lambda array: array[: int(rows)], arrays)
+
+        return Ring._make((*head(self[:4], self.added), *head(self[4:6], self.opened), *self[6:]))
+
+
+class Storage:
+    """The fixed facts of a ring.
+
+    Args:
+        example: one observation, as NumPy arrays.
+        depth: how many frames it stacks on its first axis, each of which is stored once.
+    """
+
+    def __init__(self, example: Nest, capacity: int, envs: int, depth: int | None) -> None:
+        self.template = map_leaves(lambda _: 0, example)
+        self.layout = [(leaf.shape, leaf.dtype) for leaf in leaves(example)]
+        self.capacity, self.envs, self.depth = capacity, envs, depth
+        if depth is not None and any(shape[:1] != (depth,) for shape, _ in self.layout):
+            shapes = [list(shape) for shape, _ in self.layout]
+            raise ValueError(f"frame_stack={depth} needs observations stacked on axis 0, got shape {shapes}")
+        # The oldest steps still need the frames before them. Successive steps of one environment
+        # lie fewer than 2 · envs apart.
+        self.slots = capacity + 2 * envs * (depth or 1)
+        self._bytes = sum(leaf.nbytes for leaf in leaves(example))
+        roomy = max(_BYTES_OF_OPENINGS // max(self._bytes, 1), self.slots // 64)
+        self._usual_openings = min(roomy, self.slots) + 4 * envs
+
+    def init(
+        self, record: dict[str, Any], device: torch.device | None, frames_on: torch.device | None
+    ) -> Ring:
+        """``record`` is one step's columns, as NumPy arrays. With no device, the arrays are NumPy's."""
+        rows, advice = self.slots + 1, "lower its capacity, or store smaller observations"
+        frame_bytes = self._bytes // (self.depth or 1)
+        others = 16 + sum(value.nbytes for value in record.values())
+        check_memory("the replay buffer", rows * (frame_bytes + others), advice, frames_on)
+
+        def counts(*shape: int) -> Array:
+            return zeros(shape, np.int64, device)
+
+        return Ring(
+            tuple(
+                zeros((rows, *shape[bool(self.depth) :]), dtype, frames_on) for shape, dtype in self.layout
+            ),
+            {name: zeros((rows, *value.shape), value.dtype, device) for name, value in record.items()},
+            counts(rows),
+            counts(rows),
+            tuple(
+                zeros((self._usual_openings + 1, *shape), dtype, frames_on) for shape, dtype in self.layout
+            ),
+            counts(self._usual_openings + 1),
+            counts(self.envs),
+            *((0, 0) if device is None else (counts(), counts())),
+        )
+
+    def begin(self, ring: Ring, env: Any, obs: list[Array], first: Any) -> Ring:
+        """Start an episode where ``first``. ``env`` is one index, or an array of them to match the rest."""
+        number, opened = numbered(ring.opened, first)
+        rows = len(ring.expiries) - 1
+        row, newest = where(first, number % rows, rows), ~((number + 1) * (self.depth or 1) - 1)
+        return ring._replace(
+            openings=tuple([put(held, row, leaf) for held, leaf in zip(ring.openings, obs, strict=True)]),
+            expiries=put(ring.expiries, row, ring.added + self.slots + 2 * self.envs),
+            latest=put(ring.latest, env, where(first, newest, ring.latest[env])),
+            opened=opened,
+        )
+
+    def append(
+        self, ring: Ring, env: Any, next_obs: list[Array], record: dict[str, Any], active: Any
+    ) -> Ring:
+        """Add a step to the episode of each ``env`` that is ``active``."""
+        frames, columns, previous, following, openings, expiries, latest, added, opened = ring
+        number, added = numbered(added, active)
+        slot, before = where(active, number % self.slots, self.slots), latest[env]
+        if self.depth:
+            next_obs = [leaf[-1] if isinstance(env, int) else leaf[:, -1] for leaf in next_obs]
+        following = put(following, where(active & (before >= 0), before, self.slots), slot)
+        return Ring(
+            tuple([put(held, slot, leaf) for held, leaf in zip(frames, next_obs, strict=True)]),
+            {name: put(column, slot, record[name]) for name, column in columns.items()},
+            put(previous, slot, before),
+            put(following, slot, slot),
+            openings,
+            expiries,
+            put(latest, env, where(active, slot, before)),
+            added,
+            opened,
+        )
+
+    def is_crowded(self, ring: Ring) -> Any:
+        """Whether the next openings could overwrite one that is still needed."""
+        return take(ring.expiries, (ring.opened + self.envs - 1) % (len(ring.expiries) - 1)) > ring.added
+
+    def grown(self, ring: Ring) -> Ring:
+        rows = len(ring.expiries) - 1
+        more = min(max(4 * rows, self._usual_openings), rows + self.slots + 4 * self.envs)
+        check_memory("the replay buffer's first frames", rows * self._bytes, "lower its capacity")
+        live = np.arange(max(int(ring.opened) - rows, 0), int(ring.opened))
+
+        def moved(old: Array) -> Array:
+            new = zeros((more + 1, *old.shape[1:]), old.dtype, old.device if torch.is_tensor(old) else None)
+            new[live % more] = old[live % rows]
+            return new
+
+        return ring._replace(openings=tuple(map(moved, ring.openings)), expiries=moved(ring.expiries))
+
+    def windows(self, ring: Ring, numbers: Array, n: int | None) -> dict[str, Any]:
+        """The fields of a ``Batch`` for the windows that start at these steps.
+
+        A window follows the links, so it cannot enter another episode or cross the write position.
+        """
+        starts, columns = numbers % self.slots, ring.columns
+        steps = self._walk(ring, starts, n)
+        next_steps, terminated = take(ring.following, steps), take(columns["terminated"], steps)
+        return dict(
+            obs=self._observations(ring, take(ring.previous, starts)),
+            action=take(columns["action"], starts),
+            indices=numbers,
+            reward=take(columns["reward"], steps),
+            terminated=terminated,
+            truncated=(steps == next_steps) & ~terminated,
+            next_obs=self._observations(ring, steps, are_slots=True),
+            next_action=take(columns["action"], next_steps),
+            next_mu=take(columns["mu"], next_steps) if "mu" in columns else None,
+            next_mask=take(columns["next_mask"], steps) if "next_mask" in columns else None,
+        )
+
+    def _walk(self, ring: Ring, starts: Array, n: int | None) -> Array:
+        """The slots of each window's steps, ``[B, n]``. A window that ends early repeats its last."""
+        if self.envs == 1 and isinstance(starts, torch.Tensor) and n and n > _LONGEST_WALK:
+            # One environment's steps lie side by side, so a compiled step need not spell out each hop.
+            offsets = torch.arange(n, device=starts.device)
+            slots = (starts[:, None] + offsets) % self.slots
+            last = torch.where(take(ring.following, slots) == slots, offsets, n).amin(1, keepdim=True)
+            return (starts[:, None] + offsets.minimum(last)) % self.slots
+        hops = [starts]
+        while len(hops) != n:
+            hop = take(ring.following, hops[-1])
+            if n is None and (hop == hops[-1]).all():
+                break
+            hops.append(hop)
+        return stack(hops)
+
+    def _observations(self, ring: Ring, addresses: Array, *, are_slots: bool = False) -> Nest:
+        if self.depth:
+            walk = [addresses]
+            while len(walk) < self.depth:
+                walk.append(where(walk[-1] < 0, walk[-1] + 1, take(ring.previous, _slots(walk[-1]))))
+            addresses = stack(walk[::-1])
+        if are_slots and not self.depth:
+            parts = [take(frames, addresses) for frames in ring.frames]
+        else:
+            count = (len(ring.expiries) - 1) * (self.depth or 1)
+            parts = [
+                _frames_at(addresses, *pair, count) for pair in zip(ring.frames, ring.openings, strict=True)
+            ]
+        return parts[0] if self.template == 0 else with_leaves(self.template, parts)
+
+
+def numbered(total: Any, counts: Any) -> tuple[Any, Any]:
+    """Numbers from ``total`` on for the entries that count, and the new total."""
+    if isinstance(counts, bool):
+        return total, total + counts
+    return total + (counts.cumsum(0) - 1 if len(counts) > 1 else 0 * counts), total + counts.sum()
+
+
+def _slots(addresses: Array) -> Array:
+    return addresses * (addresses >= 0)
+
+
+def _frames_at(addresses: Array, frames: Array, openings: Array, count: int) -> Array:
+    found, openings = take(frames, _slots(addresses)), openings.reshape(-1, *frames.shape[1:])
+    if isinstance(addresses, np.ndarray):
+        # Few are first frames, so only those are read twice.
+        first = (addresses < 0).nonzero()
+        if len(first[0]):
+            found[first] = take(openings, ~addresses[first] % count)
+        return found
+    is_first = (addresses < 0).to(found.device).view(addresses.shape + (1,) * (frames.ndim - 1))
+    return torch.where(is_first, take(openings, _slots(~addresses) % count), found)

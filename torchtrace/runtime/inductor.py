@@ -1,0 +1,133 @@
+"""Builds graphs with Inductor, ahead of time, and keeps the results on disk."""
+
+import hashlib
+import logging
+import os
+import platform
+import random
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from torchtrace.errors import warn_once
+from torchtrace.runtime.tracing import Graph, blank_like
+
+log = logging.getLogger(__name__)
+
+_OPTIONS: dict[str, Any] = {
+    # Many tiny kernels make up a step, so the code between them matters.
+    "aot_inductor.compile_wrapper_opt_level": "O2",
+    "aot_inductor.allow_stack_allocation": True,
+    "aot_inductor.enable_line_tables": False,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    # It would undo the rewrites.
+    "pattern_matcher": False,
+}
+_RECOMPUTE = {
+    "realize_reads_threshold": 30,
+    "realize_opcount_threshold": 200,
+    "realize_acc_reads_threshold": 30,
+}
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torchtrace"
+    return Path(os.environ.get("TORCHTRACE_CACHE") or default)
+
+
+def load_or_build(graph: Graph, *, recompute: bool) -> Callable[[list[Tensor]], list[Tensor]]:
+    """Return the compiled graph. Processes that ask for the same one at once share one build."""
+    options = _OPTIONS | _RECOMPUTE if recompute else _OPTIONS
+    name = _fingerprint(graph, options)
+    device = next((t.device.index for t in graph.inputs if not t.is_cpu), -1)
+    with ExitStack() as stack:
+        package = _cached(name)
+        if package is None:
+            with suppress(OSError):  # the cache only saves time, so it may be full or read-only
+                cache_folder().mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(cache_folder() / f"{name}.lock"))
+            package = _cached(name)
+        if package is None:
+            package = Path(stack.enter_context(tempfile.TemporaryDirectory()), "step.pt2")
+            _build(graph, options, package)
+            _keep(package, name)
+        # aoti_load_package would import all of Inductor, and add argument handling to every call.
+        return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device).run
+
+
+def _cached(name: str) -> Path | None:
+    """A package is named for its contents too, since loading a damaged one can crash the process."""
+    with suppress(OSError):
+        for package in cache_folder().glob(f"{name}-*.pt2"):
+            if package.stem == f"{name}-{_digest(package.read_bytes())}":
+                return package
+            package.unlink()
+    return None
+
+
+def _keep(package: Path, name: str) -> None:
+    data, partial = package.read_bytes(), cache_folder() / f"{name}.partial"
+    try:
+        partial.write_bytes(data)
+        partial.replace(cache_folder() / f"{name}-{_digest(data)}.pt2")
+    except OSError as error:
+        warn_once(f"The compiled step could not be kept in {cache_folder()}", error)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _fingerprint(graph: Graph, options: dict[str, Any]) -> str:
+    """A digest of all that the machine code depends on. The graph stands for every line of Python."""
+    gpus = {t.device for t in graph.inputs if t.is_cuda}
+    facts = (
+        graph.module.code,
+        [(t.shape, t.stride(), t.dtype, t.device) for t in graph.inputs],
+        options,
+        (torch.__version__, torch.version.git_version, torch.get_num_threads()),
+        (
+            torch.get_default_dtype(),
+            torch.backends.cuda.matmul.fp32_precision,
+            torch.backends.mkldnn.matmul.fp32_precision,
+        ),
+        torch.are_deterministic_algorithms_enabled(),
+        (platform.system(), platform.machine(), platform.libc_ver(), torch.cpu.get_capabilities()),
+        sorted(torch.cuda.get_device_name(gpu) for gpu in gpus),
+        sorted((name, value) for name, value in os.environ.items() if _affects_code(name)),
+    )
+    return _digest(repr(facts).encode())
+
+
+def _affects_code(variable: str) -> bool:
+    is_setting = variable.startswith(("TORCHINDUCTOR_", "AOT_INDUCTOR_", "ATEN_"))
+    return is_setting and variable != "TORCHINDUCTOR_CACHE_DIR"
+
+
+def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
+    compiler = os.environ.get("CXX") or {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
+    if shutil.which(compiler) is None:
+        raise RuntimeError(f"there is no C++ compiler ({compiler} is not on the PATH)")
+    from torch._inductor import aoti_compile_and_package
+
+    log.info("Compiling a step. Later runs load it from %s.", cache_folder())
+    # Separate storage: the inputs may be disjoint views of one buffer, which export cannot tell.
+    examples = [blank_like(tensor) for tensor in graph.inputs]
+    gpus = {tensor.device.index for tensor in examples if tensor.is_cuda}
+    draws = random.getstate()  # Inductor's temporary names come from the user's generator
+    try:
+        with torch.no_grad(), torch.random.fork_rng(gpus), warnings.catch_warnings(action="ignore"):
+            program = torch.export.export(graph.module, tuple(examples))
+            aoti_compile_and_package(program, package_path=str(package), inductor_configs=dict(options))
+    finally:
+        random.setstate(draws)

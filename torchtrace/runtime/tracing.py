@@ -1,0 +1,159 @@
+"""Turns a step function into a graph whose inputs are all the tensors that it touches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from torchtrace._arrays import FUSING, holding
+from torchtrace._nest import Nest, leaves, map_leaves
+from torchtrace.runtime.effects import memory
+from torchtrace.runtime.passes import improve
+from torchtrace.runtime.rewrites import DECOMPOSITIONS
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Graph:
+    module: torch.fx.GraphModule
+    """Takes ``inputs`` and returns the leaves of the result as a list."""
+    inputs: list[Tensor]
+    result: Nest
+    """The shape of the step's result, or None."""
+    size: int
+    """The bytes that all its operations' results would take if none were freed."""
+    gradients_read: list[Tensor]
+    """The tensors whose ``.grad`` it looked at."""
+
+
+def trace(step: Callable[[], Any], *, for_inductor: bool = True) -> Graph:
+    """Record ``step`` on fake tensors, so that nothing it would change in place is changed."""
+    results, stand_ins, functions = [], _StandIns(), _Functions()
+
+    def flat_step() -> list[Tensor]:
+        with holding(FUSING, for_inductor), functions, stand_ins:
+            result = step()
+            # A result may be one of the real tensors, whose changes only its stand-in has seen.
+            outputs = [] if result is None else [output.detach() for output in leaves(result)]
+        results.append(None if result is None else map_leaves(lambda _: 0, result))
+        return outputs
+
+    # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.
+    was_compiling, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        rewrites = DECOMPOSITIONS if for_inductor else None
+        module = make_fx(flat_step, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    finally:
+        torch.compiler._is_compiling_flag = was_compiling
+        assigned = functions.restore_gradients()
+    if assigned:
+        raise RuntimeError("it leaves a gradient in .grad: use torch.autograd.grad, or end with zero_grad()")
+    if any(node.target is aten._local_scalar_dense.default for node in module.graph.nodes):
+        raise RuntimeError("it reads the value of a tensor, as .item() does")
+    made, given = (
+        memory([node.meta.get("val") for node in module.graph.nodes if node.op == kind])
+        for kind in ("call_function", "get_attr")
+    )
+    size = sum(storage.nbytes() for storage in made - given)
+    if for_inductor:
+        improve(module.graph)
+    module, inputs = _lift_tensors(module)
+    originals = {fake: real for real, fake in stand_ins.fakes.items()}
+    inputs = [originals.get(tensor, tensor) for tensor in inputs]
+    if any(isinstance(tensor, FakeTensor) for tensor in inputs):
+        raise RuntimeError("it keeps a tensor between calls by assignment, instead of changing one in place")
+    return Graph(module, inputs, results[0], size, list(functions.gradients_read))
+
+
+def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:
+    """Make inputs of the weights, state and hyperparameters, so that no value is compiled in."""
+    graph = torch.fx.Graph()
+    inputs: dict[Tensor, torch.fx.Node] = {}
+    copies = {}
+    for node in module.graph.find_nodes(op="get_attr"):
+        tensor = getattr(module, node.target)
+        if tensor not in inputs:
+            inputs[tensor] = graph.placeholder(f"input{len(inputs)}")
+        copies[node] = inputs[tensor]
+    graph.output(graph.graph_copy(module.graph, copies))
+    for node in graph.nodes:
+        node.meta.clear()
+    return torch.fx.GraphModule({}, graph), list(inputs)
+
+
+class _StandIns(TorchDispatchMode):
+    """Swaps each real tensor for a fake one. Left alone, torch runs arithmetic on them for real."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fakes: dict[Tensor, Tensor] = {}
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not aten.lift_fresh.default:
+            args, kwargs = tree_map_only(Tensor, self._fake, (args, kwargs))
+        return function(*args, **(kwargs or {}))
+
+    def _fake(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if tensor not in self.fakes:
+            with disable_proxy_modes_tracing():
+                self.fakes[tensor] = blank_like(tensor)
+        return self.fakes[tensor]
+
+
+def blank_like(tensor: Tensor) -> Tensor:
+    """The same layout in storage of its own, even if ``tensor`` is a view."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+
+
+class _Functions(TorchFunctionMode):
+    """Spells out ``alpha=`` and ``value=`` when they are tensors, which torch would read as numbers.
+
+    That is how ``torch.optim`` applies a step size, and ours is a tensor so that a sweep compiles once.
+    Also keeps track of ``.grad``, which no graph records.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gradients_read: dict[Tensor, None] = {}
+        self._gradients: dict[Tensor, Tensor | None] = {}
+
+    def restore_gradients(self) -> bool:
+        """Returns whether the step had replaced any."""
+        replaced = [tensor for tensor, grad in self._gradients.items() if tensor.grad is not grad]
+        for tensor in replaced:
+            tensor.grad = self._gradients[tensor]
+        return bool(replaced)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        for tensor in tree_leaves(args):
+            if (
+                isinstance(tensor, Tensor)
+                and not isinstance(tensor, FakeTensor)
+                and tensor.requires_grad
+                and tensor.is_leaf
+            ):
+                self._gradients.setdefault(tensor, tensor.grad)
+        if function == _GET_GRADIENT and not isinstance(args[0], FakeTensor):
+            self.gradients_read[args[0]] = None
+        keyword = _MULTIPLIER_KEYWORDS.get(function)
+        if keyword and isinstance(kwargs.get(keyword), Tensor):
+            args = (args[0], args[1] * kwargs.pop(keyword), *args[2:])
+        return function(*args, **kwargs)
+
+
+_GET_GRADIENT = vars(torch._C.TensorBase)["grad"].__get__
+_MULTIPLIER_KEYWORDS: dict[Any, str] = {
+    **dict.fromkeys((Tensor.add_, Tensor.sub_, Tensor.add, Tensor.sub), "alpha"),
+    **dict.fromkeys((Tensor.addcmul_, Tensor.addcdiv_), "value"),
+}

@@ -1,0 +1,205 @@
+"""An agent at work. Around its step go the clock, the schedules, the normalisers and the random numbers."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchtrace._nest import map_leaves
+from torchtrace._saving import from_plain, to_plain
+from torchtrace.agents import Agent, Now, Update
+from torchtrace.agents.parts.random import Random
+from torchtrace.nets.normalization import ObservationMoments, Preprocessor, RewardScale
+from torchtrace.options import Schedule
+from torchtrace.runtime import Machine, Metrics
+from torchtrace.spaces import TimeStep
+from torchtrace.training.config import Config
+from torchtrace.training.loading import Learned
+
+log = logging.getLogger(__name__)
+
+# With more, a trace's update is quicker in one pass that stores nothing on the way.
+_WEIGHTS_THAT_FIT_IN_CACHE = 1 << 16
+
+
+class State(NamedTuple):
+    """All that a run has learned, and all that it needs to go on."""
+
+    agent: Any
+    moments: ObservationMoments
+    reward_scale: RewardScale | None
+    random: Tensor
+    steps: Tensor
+    progress: Tensor
+    """The largest share of the run that has been done. Extending a run does not set it back."""
+    action: Tensor
+    due: Tensor
+    """The number of the update to make next, from 1; 0 for none."""
+
+
+class Learner:
+    """``step`` learns from what is in ``timestep``, and leaves the next actions in ``actions``."""
+
+    def __init__(
+        self, agent: Agent, config: Config, timestep: TimeStep, seed: int, start: Learned | None
+    ) -> None:
+        self.agent, self.config, device = agent, config, agent.device
+        self.preprocess = Preprocessor(agent.task.observation).to(device)
+        self._numbers = config.with_numbers(lambda _, value: torch.tensor(value, device=device))
+        # On the CPU these are the environments' own arrays, so nothing is copied.
+        self._on_host = map_leaves(lambda a: a if a is None else torch.from_numpy(a), timestep)
+        self._timestep = map_leaves(lambda t: t if t is None else t.to(device), self._on_host)
+        for network in agent.networks if start else ():
+            network.load(start.weights)
+        is_discrete = agent.task.action.categorical
+        state = State(
+            agent=agent.init(),
+            moments=self.preprocess.init(device, normalize=config.standardises),
+            reward_scale=RewardScale.empty(config.num_envs, device) if config.scales_rewards else None,
+            random=torch.tensor(seed, device=device),
+            steps=torch.tensor(0, device=device),
+            progress=torch.zeros((), device=device),
+            action=agent.zeros(dtype=torch.int64) if is_discrete else agent.zeros(agent.task.actions),
+            due=torch.tensor(0, device=device),
+        )
+        if not isinstance(getattr(state.agent, "weights", None), dict):
+            raise TypeError(f"{type(agent).__name__}.init must return a NamedTuple with a dict named weights")
+        if start:
+            weights = {key: start.weights.get(key, held) for key, held in state.agent.weights.items()}
+            scale = state.reward_scale and state.reward_scale._replace(moments=start.reward_moments)
+            state = state._replace(
+                agent=state.agent._replace(weights=weights), moments=start.moments, reward_scale=scale
+            )
+        if config.mode in (True, "auto") and not agent.is_compilable:
+            log.warning("The updates run eagerly, because their windows vary in length or are very long.")
+        is_large = sum(map(torch.numel, state.agent.weights.values())) > _WEIGHTS_THAT_FIT_IN_CACHE
+        self.machine = Machine(
+            state,
+            [self._step, *(partial(self._update, update) for update in agent.updates)],
+            (agent, config.target_method if hasattr(config, "target_method") else None),
+            config.mode,
+            eager=[lambda _: False, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],  # type: ignore[list-item]
+            recompute=is_large and config.num_envs == 1 and not agent.updates,
+        )
+        self._look_at_state()
+
+    @property
+    def state(self) -> State:
+        return self.machine.state
+
+    def step(self) -> None:
+        calls = self.machine.calls
+        if self._is_on_host:
+            calls[0]()
+        else:
+            map_leaves(
+                lambda held, new: held if held is None else held.copy_(new), self._timestep, self._on_host
+            )
+            calls[0]()
+            self.actions[:] = self.state.action.cpu().numpy()
+        while due := self._due():
+            calls[due]()
+
+    def metrics(self) -> dict[str, float]:
+        """Averages since the last call, and current values, by TensorBoard tag."""
+        state, schedules = self.state, self.config.schedules()
+        shares = {True: int(state.steps) / self.config.steps, False: float(state.progress)}
+        current = {
+            f"charts/{name}": float(_value(s, torch.tensor(shares[s.rewinds])))
+            for name, s in schedules.items()
+        }
+        return self.machine.drain_metrics() | current | self.agent.gauges(state.agent)
+
+    def is_finite(self) -> bool:
+        return all(weight.isfinite().all() for weight in self.state.agent.weights.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "state": to_plain(self.state),
+            "metrics": {names: totals.cpu() for names, totals in self.machine.totals.items()},
+            "extra": {k: v for network in self.agent.networks for k, v in network.extra_state().items()},
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.machine.load(from_plain(self.state, saved["state"], self.agent.device))
+        self._look_at_state()
+        self.machine.totals = {
+            k: totals.to(self.agent.device, copy=True) for k, totals in saved["metrics"].items()
+        }
+        for network in self.agent.networks:
+            network.load_extra_state(saved["extra"])
+
+    def finish_updates(self, *, end_episodes: bool) -> None:
+        """Make the updates that a loaded state is due."""
+        agent_state = self.agent.end_episodes(self.state.agent) if end_episodes else self.state.agent
+        self.machine.apply(lambda state: (self._next(state, agent_state, self._inputs(state)), {}))
+        while due := self._due():
+            self.machine.calls[due]()
+
+    def _look_at_state(self) -> None:
+        self._is_on_host = self.state.action.is_cpu
+        self.actions: NDArray[Any] = self.state.action.cpu().numpy()
+        self._due: Callable[[], Any] = (self.state.due.numpy() if self._is_on_host else self.state.due).item
+        if not self.agent.updates:
+            self._due = bool
+
+    def _step(self, state: State) -> tuple[State, Metrics]:
+        raw, options = self._timestep, self._numbers
+        steps = state.steps + (~raw.first).sum()
+        state = state._replace(
+            steps=steps,
+            progress=torch.maximum(state.progress, steps / options.steps),
+            moments=self.preprocess.updated(state.moments, raw.obs),
+            reward_scale=state.reward_scale
+            and state.reward_scale.updated(raw.reward, raw.first, options.gamma),
+        )
+        numbers = self._inputs(state)
+        reward = raw.reward / numbers.reward_unit if state.reward_scale else raw.reward
+        now = Now(
+            numbers.preprocess(raw.obs), raw.mask, reward, raw.terminated, raw.truncated, raw.first, raw
+        )
+        agent_state, action, metrics = self.agent.step(state.agent, numbers, now)
+        if (
+            action.shape != state.action.shape
+            or action.is_floating_point() != state.action.is_floating_point()
+        ):
+            raise ValueError(
+                f"step must give {state.action.dtype} actions of shape {list(state.action.shape)}, "
+                f"not {action.dtype} of {list(action.shape)}"
+            )
+        return self._next(state._replace(action=action), agent_state, numbers), metrics
+
+    def _update(self, update: Update, state: State) -> tuple[State, Metrics]:
+        numbers = self._inputs(state)
+        agent_state, metrics = update.run(state.agent, numbers)
+        return self._next(state, agent_state, numbers), metrics
+
+    def _inputs(self, state: State) -> Config:
+        """The ``numbers`` that the agent gets."""
+        options = self._numbers
+        shares = {True: state.steps / options.steps, False: state.progress}
+        return options.model_copy(
+            update={
+                "current": {name: _value(s, shares[s.rewinds]) for name, s in options.schedules().items()},
+                "random": Random(state.random),
+                "preprocess": partial(self.preprocess, state.moments),
+                "reward_unit": state.reward_scale.unit if state.reward_scale else 1.0,
+            }
+        )
+
+    def _next(self, state: State, agent_state: Any, numbers: Config) -> State:
+        due: Any = 0 if self.agent.updates else state.due
+        for number, update in reversed(list(enumerate(self.agent.updates, 1))):
+            due = torch.where(update.is_due(agent_state, numbers), number, due)
+        return state._replace(agent=agent_state, random=numbers.random.position, due=due)
+
+
+def _value(schedule: Schedule, progress: Tensor) -> Tensor:
+    start, end, fraction, _ = schedule
+    if start is end:
+        return torch.as_tensor(start)
+    return torch.as_tensor(start).lerp(torch.as_tensor(end), (progress / (fraction + 1e-30)).clamp(max=1))
