@@ -74,7 +74,9 @@ def curves(out):
 def assert_same_run(first, second):
     assert (first / "episodes.csv").read_bytes() == (second / "episodes.csv").read_bytes()
     assert curves(first) == curves(second)
-    torch.testing.assert_close(*(saved_state(out)["agent"]["weights"] for out in (first, second)), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(saved_state(out)["agent"]["weights"] for out in (first, second)), rtol=0, atol=0
+    )
 
 
 class Crash(BaseException):

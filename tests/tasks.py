@@ -122,3 +122,16 @@ class Unsaveable(Corridor, gym.utils.EzPickle):
 
 
 gym.register("Unsaveable-v0", Unsaveable)
+
+
+class Rest(Corridor):
+    """One state and one action, which pays 1 for ever."""
+
+    def __init__(self):
+        super().__init__(length=0, actions=1)
+
+    def step(self, action):
+        return 0, 1.0, False, False, {}
+
+
+gym.register("Rest-v0", Rest)

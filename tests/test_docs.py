@@ -9,6 +9,7 @@ import torch
 
 from tests import runs
 from torchtrace.cli.reading import load_config
+from torchtrace.training.config import known_keys
 
 ROOT = Path(__file__).parents[1]
 
@@ -71,6 +72,7 @@ def test_every_command_in_the_results_composes():
 
 def test_every_option_is_documented_and_every_listed_command_builds():
     page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    assert [key for key in load_config().flat().keys() - {"net.kind"} if f"`{key}" not in page] == []
+    documented = set(re.findall(r"`\+?([\w.]+)", page))
+    assert known_keys() - documented - {"net.kind", "epsilon", "normalize", "evaluation"} == set()
     for options in re.findall(r"`(algo=[^`]+)`", (ROOT / "docs/methods.md").read_text(encoding="utf-8")):
         assert runs.advance(runs.build(f"{options} compile=false"), 3)

@@ -3,21 +3,32 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchtrace.nets.normalization import RewardScale, RunningMoments
+from torchtrace.nets.normalization import Moments, RewardScale
+
+CPU = torch.device("cpu")
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(1, 100), (1e-30, 0), (1e30, 3)])
 @pytest.mark.parametrize("batch", [1, 5])
-def test_running_moments_equal_those_of_all_the_data(batch):
-    data, moments = 100 + torch.randn(200, 3), RunningMoments((3,))
+def test_running_moments_equal_those_of_all_the_data(batch, scale, offset):
+    data, moments = scale * (offset + torch.randn(200, 3)), Moments.empty((3,), torch.float32, CPU)
     for rows in data.split(batch):
-        moments.update(rows)
-    assert_close(moments.mean, data.mean(0))
-    assert_close(moments.variance, data.var(0, correction=0), rtol=1e-3, atol=0)
+        moments = moments.updated(rows)
+    exact = data.double()
+    assert_close(
+        moments.standardised(data).double(), (exact - exact.mean(0)) / exact.std(0, False), rtol=0, atol=1e-3
+    )
 
 
-@pytest.mark.parametrize("size", [1e-4, 1.0, 1e4])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_constant_is_standardised_to_zero(batch):
+    data, moments = torch.full((batch, 1), 0.1), Moments.empty((1,), torch.float32, CPU)
+    assert not moments.updated(data).updated(data).standardised(data).any()
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e-4, 1.0, 1e30])
 def test_the_reward_scale_is_the_deviation_of_the_discounted_sum(size):
-    scale = RewardScale(1, gamma=0.5)
+    scale = RewardScale.empty(1, CPU)
     for reward, first in [(0, True), (4, False), (2, False), (0, True), (1, False)]:
-        scale.update(torch.tensor([size * reward]), torch.tensor([first]))
-    assert scale().item() == pytest.approx(size * np.std([0, 4, 4, 0, 1]), rel=1e-5)
+        scale = scale.updated(torch.tensor([size * reward]), torch.tensor([first]), gamma=0.5)
+    assert scale.unit.item() / size == pytest.approx(np.std([0, 4, 4, 0, 1]), rel=1e-5)

@@ -24,7 +24,9 @@ def episodes_of(options, count=5):
 
     def act():
         run.learner.step()
-        return TimeStep(*(None if part is None else part.item() for part in run.envs.timestep)), run.learner.actions.item()
+        return TimeStep(
+            *(None if part is None else part.item() for part in run.envs.timestep)
+        ), run.learner.actions.item()
 
     for episode in range(count):
         run.envs.reset(episode)
@@ -52,13 +54,19 @@ BACKWARD = {
     "control_variate": f"algo=qsigma_lambda {TARGET} rho_max=inf",
     "sampled": f"algo=qsigma_lambda {TARGET} rho_max=inf form=sampled",
 }
+OTHER_BASELINES = {
+    "peng": "algo=q_lambda method=peng",
+    "expected_sarsa": f"algo=q_lambda method=expected_sarsa {TARGET}",
+}
 
 
 @endings
-@pytest.mark.parametrize("method", BACKWARD)
+@pytest.mark.parametrize("method", BACKWARD | OTHER_BASELINES)
 def test_accumulating_traces_with_frozen_weights_equal_the_forward_view(method, ending):
     tiny = 1e-8  # The weights are as good as frozen, and their change over this is the sum of the updates.
-    options = f"{BACKWARD[method]} {EXPLORE} {ending} optimizer=td_lambda lam={LAM} lr={tiny}"
+    options = (
+        f"{(BACKWARD | OTHER_BASELINES)[method]} {EXPLORE} {ending} optimizer=td_lambda lam={LAM} lr={tiny}"
+    )
     for steps, tables in episodes_of(options):
         moves, expected = [move(*step[2:], tables[0]) for step in steps], np.zeros((7, 2))
         for t, (state, action, _, _) in enumerate(steps):
@@ -144,3 +152,31 @@ def test_forward_prediction_makes_one_update_for_each_step(algo, n, lam, ending)
                 0.3 * np.prod([ratio[step[1]] for step in steps[t : t + n]]) * (target - table[state])
             )
         np.testing.assert_allclose(tables[-1][:, 0], table, rtol=0, atol=1e-10)
+
+
+@endings
+@pytest.mark.parametrize("entropy", [0, 0.4])
+def test_the_actor_critic_is_the_books_with_an_entropy_bonus(entropy, ending):
+    run = runs.start(f"{WALK} algo=actor_critic {PREDICT} actor_lr=0.2 lam={LAM} entropy={entropy} {ending}")
+    tables = [runs.state(run).weights[f"{name}.1.weight"] for name in ("network", "critic")]
+    theta, v = (torch.nn.init.normal_(table).numpy().T.copy() for table in tables)
+    now, errors = run.envs.timestep, []
+    for episode in range(5):
+        run.envs.reset(episode)
+        run.learner.step()
+        actor_trace, critic_trace = np.zeros_like(theta), np.zeros_like(v)
+        while not (now.terminated or now.truncated):
+            state, action = now.obs.item(), run.learner.actions.item()
+            run.envs.step(run.learner.actions)
+            run.learner.step()
+            error = now.reward.item() + GAMMA * v[now.obs.item(), 0] * (not now.terminated) - v[state, 0]
+            pi = np.exp(theta[state]) / np.exp(theta[state]).sum()
+            entropy_gradient = -pi * (np.log(pi) - pi @ np.log(pi))
+            actor_trace, critic_trace = GAMMA * LAM * actor_trace, GAMMA * LAM * critic_trace
+            actor_trace[state] += np.eye(2)[action] - pi + entropy * np.sign(error) * entropy_gradient
+            critic_trace[state] += 1
+            theta, v = theta + 0.2 * error * actor_trace, v + 0.3 * error * critic_trace
+            errors.append(error)
+        for weight, expected in zip(tables, (theta, v), strict=True):
+            np.testing.assert_allclose(weight.T, expected, rtol=0, atol=1e-10)
+    assert min(errors) < 0 < max(errors)

@@ -170,7 +170,7 @@ def test_a_users_own_config_file_saved_on_windows(cli):
     assert yaml.safe_load(Path("run/config.yaml").read_text()).items() >= {"steps": 60, "n": None}.items()
     for line, cause in [
         ("trace: dutch", "trace: has no effect"),
-        ("algo: q_lambda", "override algo: q_lambda"),
+        ("algo: q_lamda", "algo: there is no 'q_lamda'"),
     ]:
         with pytest.raises(SystemExit, match=cause):
             run_with(line)

@@ -145,3 +145,25 @@ def test_sigma_may_be_a_function_of_the_state_or_of_the_state_and_action():
         assert torch.equal(batch.targets(returns.q_sigma, net, policy, sigma=function), expected)
     with pytest.raises(ValueError, match="biased"):
         batch.targets(returns.q_sigma, net, policy, sigma=lambda obs, action: action, form="sampled")
+
+
+@pytest.mark.parametrize("envs", [None, 2])
+def test_observations_that_never_join_up_are_refused_unless_first_is_given(envs):
+    def fill(**first_of):
+        buffer = NStepReplayBuffer(100, n=3, gamma=1, num_envs=envs, autoreset_mode="disabled")
+        for t in range(20):
+            step = dict(
+                obs=[t + 0.01, 0],
+                action=0,
+                reward=1,
+                next_obs=[t + 1.0, 0],
+                terminated=False,
+                truncated=False,
+            )
+            step |= {name: rule(t) for name, rule in first_of.items()}
+            buffer.add(**{name: [value] * envs if envs else value for name, value in step.items()})
+        return buffer.windows(np.arange(12) * (envs or 1)).targets(returns.peng, worth).tolist()
+
+    with pytest.raises(ValueError, match="pass first="):
+        fill()
+    assert fill(first=lambda t: t in (0, 10)) == [3] * 8 + [2, 1, 3, 3]

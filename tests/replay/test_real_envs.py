@@ -86,7 +86,10 @@ def test_each_frame_is_stored_once_in_its_own_dtype():
     for t in range(250):
         buffer.add(frames[t : t + 4], 0, 0.0, frames[t + 1 : t + 5], False, False)
     saved = buffer.state_dict()["contents"]["ring"]
-    assert sum(t.untyped_storage().nbytes() for t in (*saved["frames"], saved["openings"][0]["head"])) < 215 * 84 * 84
+    assert (
+        sum(t.untyped_storage().nbytes() for t in (*saved["frames"], saved["openings"][0]["head"]))
+        < 215 * 84 * 84
+    )
     assert torch.equal(buffer.windows([50]).obs[0], torch.from_numpy(frames[50:54]))
 
 

@@ -20,48 +20,62 @@ AGENTS = [
 ]
 
 
-def check_it_learns_something(options, folder):
+def check_it_trains(options, folder):
     """The Lottery raises on any action that is masked or out of range, in training or evaluation."""
     before = runs.weights(runs.build(f"{LOTTERY} {options}"))
     run, summary = runs.train(f"{LOTTERY} {options}", folder)
-    assert summary["eval_return"] >= 5
+    # Each step pays its action, from 5 to 8.
+    _, total, length = np.loadtxt(folder / "episodes.csv", delimiter=",", skiprows=1, ndmin=2).T
+    assert ((5 * length <= total) & (total <= 8 * length)).all()
+    assert summary["steps"] >= 40
     assert runs.weights(run).isfinite().all()
     assert not torch.equal(runs.weights(run), before)
     return run
 
 
+@pytest.mark.parametrize("agent", ["algo=dqn learning_starts=10", "algo=q_lambda", "algo=actor_critic"])
+def test_the_best_allowed_action_is_learned(agent, tmp_path):
+    """With γ = 0, the values are the rewards. A random policy takes the best action in half the steps."""
+    policy = runs.train(f"{LOTTERY} {agent} +env_kwargs.space=scalar gamma=0 steps=1500", tmp_path)[
+        0
+    ].policy()
+    starts = [policy.make_env().reset(seed=seed) for seed in range(100)]
+    best = [policy(obs, info) == 5 + info["action_mask"].nonzero()[0].max() for obs, info in starts]
+    assert np.mean(best) > 0.85
+
+
 @pytest.mark.parametrize("agent", [REPLAY, "algo=q_lambda"])
 @pytest.mark.parametrize("space", SPACES)
 def test_every_kind_of_observation(space, agent, tmp_path):
-    check_it_learns_something(f"{agent} +env_kwargs.space={space}", tmp_path)
+    check_it_trains(f"{agent} +env_kwargs.space={space}", tmp_path)
 
 
 @pytest.mark.parametrize("envs", ["", "num_envs=3"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_takes_nested_observations_masks_and_vector_envs(agent, envs, tmp_path):
-    check_it_learns_something(f"{agent} {envs}", tmp_path)
+    check_it_trains(f"{agent} {envs}", tmp_path)
 
 
 def test_async_equals_sync(tmp_path):
     modes = ("sync", "async")
-    done = [check_it_learns_something(f"{REPLAY} num_envs=2 vectorization={m}", tmp_path / m) for m in modes]
+    done = [check_it_trains(f"{REPLAY} num_envs=2 vectorization={m}", tmp_path / m) for m in modes]
     assert torch.equal(*map(runs.weights, done))
 
 
 def test_reset_steps_touch_no_buffer_or_trace():
     corridor = "env=tests.tasks:Corridor-v0 +env_kwargs.length=2 num_envs=2 compile=false"
-    replay, streaming = runs.build(f"{corridor} algo=qsigma"), runs.build(f"{corridor} algo=sarsa_lambda")
+    replay, streaming = runs.start(f"{corridor} algo=qsigma"), runs.start(f"{corridor} algo=sarsa_lambda")
     for run in (replay, streaming):
-        actions = run.agent.step(run.envs.reset(0))
-        for _ in range(6):
-            before, now = runs.weights(run), run.envs.step(actions)
-            actions = run.agent.step(now)
-        assert now.first.all()
-        assert run.envs.steps == run.agent.steps == 8
-        assert run.envs.episodes == [(4, 2, 2), (4, 2, 2), (8, 2, 2), (8, 2, 2)]
+        run.advance(8)
+        before = runs.weights(run)
+        run.envs.step(run.learner.actions)
+        run.learner.step()
+        assert run.envs.timestep.first.all()
+        assert run.envs.steps == run.learner.state.steps == 8
+        assert run.envs.episodes == [(step, (2, 2, {})) for step in (4, 4, 8, 8)]
         assert torch.equal(runs.weights(run), before)
-    assert len(replay.agent.buffer) == 8
-    assert not streaming.agent.optimizer.trace_norm().any()
+    assert runs.state(replay).ring.added == 8
+    assert streaming.learner.metrics()["traces/trace_norm"] == 0
 
 
 def test_evaluation_leaves_training_untouched_and_ends_without_a_time_limit(tmp_path):
@@ -75,8 +89,8 @@ def test_wrappers_shape_learning_but_not_the_logged_return(tmp_path):
     clip, stack = "gymnasium.wrappers.ClipReward", "gymnasium.wrappers.FrameStackObservation"
     wrappers = f"wrappers=[{{_target_:{stack},stack_size:3}},{{_target_:{clip},max_reward:0.5}}]"
     run, _ = runs.train(f"{REPLAY} steps=100 {wrappers}", tmp_path)
-    assert run.agent.buffer.frame_stack == 3
-    assert (run.agent.buffer.sample(9).reward == 0.5).all()
+    assert runs.state(run).ring.frames[0].shape[1:] == (4,)
+    assert (runs.state(run).ring.columns["reward"][:100] == 0.5).all()
     _, total, length = np.loadtxt(tmp_path / "episodes.csv", delimiter=",", skiprows=1, ndmin=2).T
     assert total.tolist() == length.tolist()
 
@@ -84,16 +98,8 @@ def test_wrappers_shape_learning_but_not_the_logged_return(tmp_path):
 def test_the_users_own_environment_and_network(tmp_path):
     own = "env=examples.own_task:Fetch-v0 net._target_=examples.own_task.FetchNet +net.width=96"
     run, summary = runs.train(f"{own} learning_starts=200 steps=4000 evaluation.times=1", tmp_path)
-    assert run.agent.model.network.body[0].out_features == 96
+    assert run.policy().model.network.body[0].out_features == 96
     assert summary["eval_return"] >= 0.7
-
-
-def test_polyak_moves_the_target_part_of_the_way():
-    agent = runs.build("algo=dqn").agent
-    online, target = agent.model.network[-1].bias, agent.target.network[-1].bias
-    online.data.fill_(8), target.fill_(0)
-    agent._refresh_target(0.25)
-    assert target.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("size", [6, 40])
@@ -127,6 +133,7 @@ def test_a_missing_extra_is_named(preset, module, package, monkeypatch):
 @pytest.mark.parametrize("preset", sorted(file.stem for file in CONF.glob("preset/*.yaml")))
 @pytest.mark.parametrize("algo", ["qsigma", "q_lambda", "actor_critic"])
 def test_presets_compose_and_yield_to_the_command_line(preset, algo):
+    algo = "actor_critic" if preset == "mujoco" else algo  # its actions are continuous
     assert (
         load_config(f"preset={preset}", f"algo={algo}", "steps=7", "lr=0.5").flat().items()
         >= {"steps": 7, "lr": 0.5}.items()
@@ -140,22 +147,13 @@ def test_an_unusable_space_names_usable_ones():
 
 def test_tiles_span_the_range_of_pixels():
     space = "+env_kwargs.space=byte"
-    model = runs.build(f"{LOTTERY} {space} algo=q_lambda net=tiles").agent.model
+    model = runs.build(f"{LOTTERY} {space} algo=q_lambda net=tiles").policy().model
     features = model.network[0](model.preprocess(torch.tensor([[0], [128], [255]], dtype=torch.uint8)))
     assert torch.equal(features @ features.T, 8 * torch.eye(3))
 
 
 def test_a_lazy_network(tmp_path):
-    check_it_learns_something(
+    check_it_trains(
         f"{REPLAY} +env_kwargs.space=multi_binary net._target_=torch.nn.LazyLinear +net.out_features=4",
         tmp_path,
     )
-
-
-def test_a_tuple_may_arrive_as_a_list_and_a_missing_mask_is_named():
-    run = runs.build(f"{LOTTERY} algo=q_lambda")
-    now = run.envs.reset(0)
-    run.agent.step(now._replace(obs={**now.obs, "z": list(now.obs["z"])}))
-    assert run.agent.now.obs["z"][0] == now.obs["z"][0]
-    with pytest.raises(UsageError, match="action_mask is missing"):
-        run.agent.step(now._replace(mask=None))

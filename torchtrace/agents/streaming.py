@@ -64,7 +64,12 @@ class StreamingControl(Agent):
         )
         backup, active = numbers.backup(path), ~now.first
         value, grads = self.network.gradients(state.weights, state.obs, select_action, state.action)
-        td_error = path.one_step(backup.bootstrap, numbers.gamma) - value
+        bootstrap = backup.bootstrap
+        if backup.baseline is not path.taken_value:
+            # The trace brings in G′ − Q′, where this method asks for G′ − q′.
+            missing = numbers.lam * backup.carry * (path.taken_value - backup.baseline)
+            bootstrap = bootstrap + missing.masked_fill(path.ended, 0)
+        td_error = path.one_step(bootstrap, numbers.gamma) - value
         weights, traces = self.traces.step(
             state.weights,
             state.traces,

@@ -49,6 +49,10 @@ class Request(NamedTuple):
     """For each key that does not have its part's default, where its value came from."""
 
 
+# Hydra takes a tenth of a second to compose them.
+_OUR_FILES: dict[tuple[str, ...], list[Layer]] = {}
+
+
 def load_config(*overrides: str) -> Config:
     """The config that ``train.py`` would use with these arguments."""
     config = Reader().read_overrides(overrides).config
@@ -67,7 +71,8 @@ class Reader:
             place = f"file://{Path(directory.removeprefix('file://')).resolve()}"
             search_path.prepend("command-line", place, SearchPathQuery(provider="schema"))
         self._loader, self._name = ConfigLoaderImpl(search_path), name
-        self._cache: dict[tuple[str, ...], list[Layer]] = {}
+        self._has_users_files = bool(directory) or name != "config"
+        self._cache = {} if self._has_users_files else _OUR_FILES
 
     def is_hydras(self, key: str) -> bool:
         """Whether the key sets Hydra itself, or picks from a config group of the user's."""
@@ -111,7 +116,8 @@ class Reader:
 
     def _layers(self, settings: Layer, groups: Sequence[str]) -> list[Layer]:
         """A choice, such as ``algo``, brings in its defaults wherever it is made."""
-        own = [layer for layer in self._files(groups, {}) if layer.source.split("/")[0] not in _OF_DEFAULTS]
+        files = self._files(groups, {}) if self._has_users_files else []
+        own = [layer for layer in files if layer.source.split("/")[0] not in _OF_DEFAULTS]
         chosen: dict[str, str] = {}
         layers: list[Layer] = []
         for layer in [*own, settings]:

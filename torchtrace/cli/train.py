@@ -7,6 +7,7 @@ import shlex
 import sys
 from contextlib import chdir
 from pathlib import Path
+from typing import Any
 
 import hydra
 import yaml
@@ -14,7 +15,7 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import ConfigCompositionException, HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchtrace._signals import Stopped
@@ -67,10 +68,11 @@ def job(composed: DictConfig) -> float:
             return _train(run, in_sweep=True)
         sources = {source.provider: source.path for source in launch.runtime.config_sources}
         reader = Reader(sources.get("command-line"), str(launch.job.config_name))
+        overrides: Any = OmegaConf.to_container(launch.overrides.task, resolve=False)
         if launch.mode == RunMode.MULTIRUN:
-            return _train(Run(*reader.read_overrides(launch.overrides.task)[:2]), in_sweep=True)
+            return _train(Run(*reader.read_overrides(overrides)[:2]), in_sweep=True)
         with plain_errors(OmegaConfBaseException):  # before Hydra adds a line of its own
-            return _train(Run(*reader.read_overrides(launch.overrides.task)[:2]), in_sweep=False)
+            return _train(Run(*reader.read_overrides(overrides)[:2]), in_sweep=False)
 
 
 def _start() -> None:

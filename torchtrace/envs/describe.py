@@ -85,8 +85,6 @@ def _box(low: NDArray[Any], high: NDArray[Any], float64: bool) -> Field:
         dtype = np.float64 if dtype.itemsize > 4 and float64 else np.float32
     elif dtype.kind == "u" and dtype.itemsize > 1:
         dtype = np.int64
-    is_wide = float64 and (
-        dtype == np.float64 or (low.dtype.kind != "f" and np.abs([low, high]).max(initial=0) > 2**24)
-    )
+    is_wide = float64 and (dtype == np.float64 or (low.dtype.kind != "f" and low.dtype.itemsize >= 4))
     with np.errstate(over="ignore"):
         return Field(low.astype(dtype), high.astype(dtype), is_wide=bool(is_wide))

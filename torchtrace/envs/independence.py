@@ -19,16 +19,16 @@ _STEPS = 7
 def check_independence(make_env: EnvFactory, task: Task, advice: str) -> bool:
     """Refuse instances that exclude or disturb each other. False if they do not repeat, so none can tell."""
     with ExitStack() as stack:
-        with borrowed_globals(0):
-            first = stack.enter_context(closing(_Trial(make_env, task)))
-        alone = first.play()
-        try:
-            with borrowed_globals(0):
-                second = stack.enter_context(closing(_Trial(make_env, task)))
-        except Exception as error:
-            raise UsageError(
-                f"env: a second instance cannot be made ({first_line(error)}); {advice}"
-            ) from error
+
+        def another() -> _Trial:
+            try:
+                with borrowed_globals(0):
+                    return stack.enter_context(closing(_Trial(make_env, task)))
+            except Exception as error:
+                raise UsageError(f"env: a second instance cannot be made ({first_line(error)}); {advice}") from error
+
+        first = another()
+        alone, second = first.play(), another()
         if alone is None or alone != second.play():
             return False
         in_company = first.play(beside=second)

@@ -118,7 +118,7 @@ class Net(Options):
         offered: dict[str, Any] = {**task.spaces, "outputs": outputs, "hidden": self.widths}
         kwargs = {key: value for key, value in offered.items() if key in inspect.signature(cls).parameters}
         try:
-            return cls(**{**kwargs, **(self.model_extra or {})})
+            return cls(**kwargs | {k: v for k, v in (self.model_extra or {}).items() if takes(cls, k)})
         except TypeError as error:
             raise UsageError(f"net._target_: {error}") from error
 

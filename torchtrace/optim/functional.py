@@ -63,8 +63,7 @@ def apply_rule(
             return tuple(piece for group in pieces for piece in group)
 
         grad, old = packed(grads), {name: packed(state[name]) for name in rule.weight_state}
-        # Copies, since ``state.count += 1`` would otherwise change the old state.
-        scalars = {name: state[name].clone() for name in rule.scalar_state}
+        scalars = {name: state[name] for name in rule.scalar_state}
         change, new = advance(rule, grad, transition, {**old, **scalars}, RuleOptions(**options), skip)
         if any(isinstance(new[name], Vector) for name in scalars):
             raise TypeError("the rule keeps a vector in its scalar_state")

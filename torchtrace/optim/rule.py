@@ -90,7 +90,9 @@ def advance(
     With ``skip`` nothing is learned, but time still passes: the trace decays, and ends with its episode.
     """
     td_error, value, next_value, carry, done, active = transition
-    decay, after = options.gamma * options.lam * carry, RuleState(**state)
+    decay = options.gamma * options.lam * carry
+    # Copies, since ``state.count += 1`` would otherwise change the old state too.
+    after = RuleState(**{name: held.clone() if isinstance(held, Tensor) else held for name, held in state.items()})
     change = rule.change(Step(grad, td_error, decay, value, next_value), after, options)
     new = vars(after)
     if skip is not False:

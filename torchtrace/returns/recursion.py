@@ -12,6 +12,8 @@ from torch.nn.functional import pad
 
 from torchtrace._checks import Scalar, as_horizon, check_range, is_readable
 
+_LONGEST_UNROLLED = 8
+
 
 class Backup(NamedTuple):
     """A method's coefficients in G = r + γ (b′ + λ c′ (G′ − q′)), each aligned with ``next_*``."""
@@ -85,18 +87,20 @@ def scan(offset: Tensor, factor: Scalar, last: Tensor, *, stop: Tensor, n: int |
     """Solve y_t = offset_t + factor_t · y_{t+1} over a window of ``n`` steps for every t.
 
     A window's final step takes y = ``last``. Windows also end where ``stop`` is set and with the data.
-    Composing the affine maps by doubling takes O(log n) tensor operations, and never subtracts one
-    long sum from another.
+    With no limit on n, that is the loop in ``_backwards``. Composing the affine maps by doubling gives
+    the same in O(log n) tensor operations, and never subtracts one long sum from another.
     """
     n, length = as_horizon(n), last.shape[-1]
     if n == 1 or length <= 1:
         return last
+    if not isinstance(factor, Tensor):
+        factor = last.new_full((), factor)
+    if torch.compiler.is_compiling() and length <= _LONGEST_UNROLLED and (n is None or n >= length):
+        return _backwards(offset, factor.expand_as(last), last, stop)
     # Maps past the end of the data do nothing, so an unlimited window rounds up to a power of two.
     remaining = 1 << (length - 2).bit_length() if n is None or n >= length else n - 1
     stop = pad(stop[..., :-1], (0, 1), value=True)
     offset = torch.where(stop, last, offset)
-    if not isinstance(factor, Tensor):
-        factor = last.new_full((), factor)
     factor = torch.where(stop, 0, factor).to(offset.dtype)
 
     if is_readable(last):
@@ -104,6 +108,17 @@ def scan(offset: Tensor, factor: Scalar, last: Tensor, *, stop: Tensor, n: int |
         if math.isfinite(result.sum()):
             return result
     return _compose(offset, factor, last, remaining, _cutting_product)
+
+
+def _backwards(offset: Tensor, factor: Tensor, last: Tensor, stop: Tensor) -> Tensor:
+    """The plain form, which for a short window is also the one that compiles best."""
+    y = [last[..., -1]]
+    for t in reversed(range(last.shape[-1] - 1)):
+        y.insert(
+            0,
+            torch.where(stop[..., t], last[..., t], offset[..., t] + _cutting_product(factor[..., t], y[0])),
+        )
+    return torch.stack(y, -1)
 
 
 def _compose(

@@ -67,8 +67,6 @@ class Backend:
 
     def give_up(self, error: Exception, mode: Mode = False) -> None:
         """Raise if compiling was required, and otherwise say why it is off."""
-        if isinstance(error, CompileError):
-            raise error
         if self.mode is True:
             raise CompileError(f"cannot compile the step: {first_line(error)}") from error
         warn_once("Running more slowly, because the step cannot be compiled", error)

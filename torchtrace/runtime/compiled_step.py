@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
 from torchtrace._nest import leaves, map_leaves, with_leaves
-from torchtrace.runtime.backend import Backend, Mode, Program, UnsettledError
+from torchtrace.runtime.backend import Backend, CompileError, Mode, Program, UnsettledError
 
 # A build takes seconds, so a step that keeps needing new ones is better not compiled.
 _CALLS_WORTH_A_BUILD = 100
@@ -33,6 +33,8 @@ class CompiledStep:
         recompute: work intermediate values out again rather than store them, which is quicker when
             they would not fit in the CPU's caches.
     """
+
+    unwatched = True
 
     def __init__(self, step: Callable[..., Any], mode: Mode = True, *, recompute: bool = False) -> None:
         self._step, self._backend = step, Backend(mode, recompute=recompute)
@@ -89,6 +91,8 @@ class CompiledStep:
             program = self._backend.build(
                 lambda: self._step(*with_leaves(args, stand_ins)), self._step, tensors
             )
+        except CompileError:
+            raise
         except Exception as error:
             return self._fall_back(error, args)
         if program is None:

@@ -10,8 +10,10 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from filelock import FileLock
@@ -25,12 +27,13 @@ log = logging.getLogger(__name__)
 _OPTIONS: dict[str, Any] = {
     # Many tiny kernels make up a step, so the code between them matters.
     "aot_inductor.compile_wrapper_opt_level": "O2",
-    "aot_inductor.allow_stack_allocation": True,
     "aot_inductor.enable_line_tables": False,
     "cpp.enable_floating_point_contract_flag": "fast",
     # It would undo the rewrites.
     "pattern_matcher": False,
 }
+# A step whose buffers fit keeps them on the stack, and so saves a third of its time. Linux gives 8 MB.
+_STACK_BYTES = 2 << 20 if platform.system() == "Linux" else 100 << 10
 _RECOMPUTE = {
     "realize_reads_threshold": 30,
     "realize_opcount_threshold": 200,
@@ -74,14 +77,14 @@ def _cached(name: str) -> Path | None:
 
 
 def _keep(package: Path, name: str) -> None:
-    data, partial = package.read_bytes(), cache_folder() / f"{name}.partial"
+    data, unfinished = package.read_bytes(), cache_folder() / f"{name}.partial"
     try:
-        partial.write_bytes(data)
-        partial.replace(cache_folder() / f"{name}-{_digest(data)}.pt2")
+        unfinished.write_bytes(data)
+        unfinished.replace(cache_folder() / f"{name}-{_digest(data)}.pt2")
     except OSError as error:
         warn_once(f"The compiled step could not be kept in {cache_folder()}", error)
         with suppress(OSError):
-            partial.unlink()
+            unfinished.unlink()
 
 
 def _digest(data: bytes) -> str:
@@ -94,7 +97,7 @@ def _fingerprint(graph: Graph, options: dict[str, Any]) -> str:
     facts = (
         graph.module.code,
         [(t.shape, t.stride(), t.dtype, t.device) for t in graph.inputs],
-        options,
+        (options, _STACK_BYTES),
         (torch.__version__, torch.version.git_version, torch.get_num_threads()),
         (
             torch.get_default_dtype(),
@@ -119,6 +122,7 @@ def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
     if shutil.which(compiler) is None:
         raise RuntimeError(f"there is no C++ compiler ({compiler} is not on the PATH)")
     from torch._inductor import aoti_compile_and_package
+    from torch._inductor.codegen import cpp_wrapper_cpu_array_ref
 
     log.info("Compiling a step. Later runs load it from %s.", cache_folder())
     # Separate storage: the inputs may be disjoint views of one buffer, which export cannot tell.
@@ -128,6 +132,11 @@ def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
     try:
         with torch.no_grad(), torch.random.fork_rng(gpus), warnings.catch_warnings(action="ignore"):
             program = torch.export.export(graph.module, tuple(examples))
-            aoti_compile_and_package(program, package_path=str(package), inductor_configs=dict(options))
+            build = partial(aoti_compile_and_package, program, package_path=str(package))
+            try:
+                with patch.object(cpp_wrapper_cpu_array_ref, "MAX_STACK_ALLOCATION_SIZE", _STACK_BYTES):
+                    build(inductor_configs=options | {"aot_inductor.allow_stack_allocation": True})
+            except Exception:  # that option cannot take some graphs, such as those with dropout
+                build(inductor_configs=dict(options))
     finally:
         random.setstate(draws)

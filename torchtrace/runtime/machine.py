@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from torchtrace._arrays import OVERWRITING, holding
 from torchtrace._nest import Nest, leaves, map_leaves
-from torchtrace.runtime.backend import Backend, Mode, UnsettledError
+from torchtrace.runtime.backend import Backend, CompileError, Mode, UnsettledError
 from torchtrace.runtime.watch import Watch
 
 Metrics = dict[str, Tensor | tuple[Tensor, Tensor]]
@@ -95,6 +95,8 @@ class Machine:
         if self.backend.mode is not False:
             try:
                 program = self.backend.build(lambda: self._run(function) and None, self._source, [])
+            except CompileError:
+                raise
             except Exception as error:
                 # A fault in the step itself should show as that, and not as a failure to compile.
                 self.apply(function)

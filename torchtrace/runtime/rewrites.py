@@ -71,6 +71,14 @@ def _in_parts(operation: Any) -> Callable[..., Any]:
     )
 
 
+def _gathered(source: Tensor, dim: int, index: Tensor) -> Any:
+    """Inductor would look the rows up again, and work out their indices again, for each use."""
+    if not source.is_cpu or dim != 0 or source.ndim == 0 or index.ndim != 1:
+        return NotImplemented
+    rows = source[_stored(index)]
+    return _stored(rows) if index.numel() > 1 else rows
+
+
 def _power(base: float, exponent: Tensor) -> Any:
     """Inductor computes an exponential once, but Adam's βᵗ again for every few weights."""
     return (exponent * math.log(base)).exp() if base > 0 and exponent.is_floating_point() else NotImplemented
@@ -80,6 +88,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _linear,
+    aten.index_select.default: _gathered,
     aten.pow.Scalar: _power,
     **{op: _in_parts(op) for op in (aten.native_layer_norm.default, aten.native_layer_norm_backward.default)},
 }

@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torchtrace.runtime.effects import memory
+from torchtrace.runtime.effects import memory, written
 
 Call = Callable[[], Any]
 
-_EXACT_IN_NUMPY = (torch.float32, torch.float64, torch.int64, torch.bool)
+_EXACT_IN_NUMPY = (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool)
+# On AMD processors, oneDNN does larger products in half of MKL's time.
+_LARGEST_FOR_BLAS = 1 << 20
 
 
 def spell(operation: Any, args: Any, kwargs: Any, result: Any) -> list[Call]:
     """Calls that do ``operation(*args, **kwargs)`` again, into the tensors of ``result``."""
-    name = operation.overloadpacket.__name__.removesuffix("_")
+    name = _name(operation)
     tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if isinstance(leaf, Tensor)]
     if name in _SPELLINGS and all(t.is_cpu and t.dtype in _EXACT_IN_NUMPY and t.numel() for t in tensors):
         options = {key: value for key, value in kwargs.items() if key not in _SHOWN_BY_THE_RESULT}
@@ -27,11 +29,20 @@ def spell(operation: Any, args: Any, kwargs: Any, result: Any) -> list[Call]:
         except (TypeError, RuntimeError):  # an overload, option or tensor that the spelling does not cover
             pass
     call = partial(operation._op, *args, **kwargs)
-    if memory(result) <= memory((args, kwargs)):
+    if memory(result) <= memory(written(operation, args, kwargs)):
         return [call]
     if isinstance(result, Tensor):
         return [lambda: result.copy_(call())]
     return [lambda: [held.copy_(new) for held, new in zip(result, call(), strict=True) if held is not None]]
+
+
+def works_in_place(operation: Any) -> bool:
+    """Whether its result may share the memory of any one operand."""
+    return _name(operation) in {*_UFUNCS, "clone", "where", "lerp", "hardshrink", "relu"}
+
+
+def _name(operation: Any) -> str:
+    return operation.overloadpacket.__name__.strip("_")
 
 
 def _array(value: Any, out: Tensor, dtype: torch.dtype) -> np.ndarray:
@@ -57,8 +68,27 @@ def _ufunc(function: np.ufunc) -> Callable[..., list[Call]]:
     return spelling
 
 
+def _is_same(value: Any, out: Tensor) -> bool:
+    return isinstance(value, Tensor) and value.dtype == out.dtype and value.is_set_to(out)
+
+
 def _copy(out: Tensor, source: Any) -> list[Call]:
+    if _is_same(source, out):
+        return []
     return [partial(out.squeeze().numpy().__setitem__, ..., _array(source, out, out.dtype))]
+
+
+def _where(out: Tensor, mask: Tensor, chosen: Tensor, otherwise: Tensor) -> list[Call]:
+    if _is_same(mask, out):
+        raise TypeError
+    if _is_same(chosen, out):
+        inverse = torch.empty_like(mask)
+        return _steps((np.invert, inverse, mask)) + _fill_where(out, inverse, otherwise)
+    return _copy(out, otherwise) + _fill_where(out, mask, chosen)
+
+
+def _put(out: Tensor, indices: list[Tensor], values: Tensor) -> list[Call]:
+    return [partial(out.numpy().__setitem__, tuple(map(Tensor.numpy, indices)), values.numpy())]
 
 
 def _fill_where(out: Tensor, mask: Tensor, source: Any) -> list[Call]:
@@ -101,9 +131,10 @@ def _clamp(out: Tensor, source: Tensor, low: Any = None, high: Any = None) -> li
 
 
 def _add_scaled(function: np.ufunc) -> Callable[..., list[Call]]:
-    def spelling(out: Tensor, start: Tensor, left: Tensor, right: Tensor) -> list[Call]:
+    def spelling(out: Tensor, start: Tensor, left: Tensor, right: Tensor, value: float = 1) -> list[Call]:
         term = torch.empty_like(out)
-        return _steps((function, term, left, right), (np.add, out, start, term))
+        scaling = [] if value == 1 else [(np.multiply, term, term, value)]
+        return _steps((function, term, left, right), *scaling, (np.add, out, start, term))
 
     return spelling
 
@@ -122,6 +153,15 @@ def _stack(out: Tensor, parts: list[Tensor], dim: int = 0) -> list[Call]:
     return [call for place, part in zip(out.unbind(dim), parts, strict=True) for call in _copy(place, part)]
 
 
+def _product(out: Tensor, *operands: Tensor) -> list[Call]:
+    *bias, left, right = operands
+    is_large = left.numel() * right.shape[1] > _LARGEST_FOR_BLAS and min(*left.shape, *right.shape) >= 16
+    if not (is_large and out.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
+        return [partial(torch.addmm if bias else torch.mm, *operands, out=out)]
+    product = partial(torch.ops.mkldnn._linear_pointwise, left, right.t(), None, "none", [], "")
+    return [(lambda: torch.add(product(), bias[0], out=out)) if bias else (lambda: out.copy_(product()))]
+
+
 def _in_torch(function: Any) -> Callable[..., list[Call]]:
     """For what NumPy lacks, or would do in threads of its own."""
     return lambda out, *args, **options: [partial(function, *args, **options, out=out)]
@@ -131,7 +171,10 @@ _SHOWN_BY_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_forma
 _UFUNCS: dict[str, np.ufunc] = dict(
     add=np.add, sub=np.subtract, mul=np.multiply, div=np.divide, neg=np.negative, abs=np.absolute,
     sqrt=np.sqrt, reciprocal=np.reciprocal, log=np.log, eq=np.equal, gt=np.greater,
-    bitwise_or=np.bitwise_or, bitwise_not=np.invert,
+    ge=np.greater_equal, lt=np.less, le=np.less_equal, maximum=np.maximum, minimum=np.minimum,
+    clamp_min=np.maximum, clamp_max=np.minimum, remainder=np.remainder, floor_divide=np.floor_divide,
+    bitwise_or=np.bitwise_or, bitwise_and=np.bitwise_and, bitwise_xor=np.bitwise_xor, bitwise_not=np.invert,
+    rshift=np.right_shift,
 )  # fmt: skip
 _SPELLINGS: dict[str, Callable[..., list[Call]]] = {
     **{name: _ufunc(function) for name, function in _UFUNCS.items()},
@@ -146,11 +189,22 @@ _SPELLINGS: dict[str, Callable[..., list[Call]]] = {
     "_to_copy": _copy,
     "clone": _copy,
     "stack": _stack,
-    "where": lambda out, mask, chosen, otherwise: _copy(out, otherwise) + _fill_where(out, mask, chosen),
+    "where": _where,
+    "index_put": lambda out, target, *rest: _copy(out, target) + _put(out, *rest),
+    "index_select": lambda out, source, dim, rows: [
+        partial(source.numpy().take, rows.numpy(), dim, out.numpy())
+    ],
+    "relu": lambda out, source: [partial(torch.clamp_min, source, 0, out=out)],
     "masked_fill": lambda out, source, mask, value: _copy(out, source) + _fill_where(out, mask, value),
     "sum": _reduction(np.add, torch.sum),
     "mean": _reduction(np.add, torch.mean),
     "amax": _reduction(np.maximum, torch.amax),
-    **{name: _in_torch(getattr(torch, name)) for name in ("mm", "addmm", "bmm", "cat", "gather", "argmax")},
+    **{
+        name: _in_torch(getattr(torch, name))
+        for name in ("bmm", "cat", "gather", "argmax", "hardshrink", "hypot")
+    },
+    "mm": _product,
+    "addmm": _product,
+    "linalg_vector_norm": _in_torch(torch.linalg.vector_norm),
     "leaky_relu": _in_torch(torch._C._nn.leaky_relu),
 }

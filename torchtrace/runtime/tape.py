@@ -3,6 +3,7 @@
 Since no buffer ever moves, views and constants are worked out once, and the rest is a list of calls.
 """
 
+from collections import defaultdict
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from torch.fx import Node, map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torchtrace.runtime.effects import memory, written
-from torchtrace.runtime.spellings import Call, spell
+from torchtrace.runtime.spellings import Call, spell, works_in_place
 from torchtrace.runtime.tracing import Graph
 
 _SHAPE_ONLY = (torch.ops.aten.zeros_like, torch.ops.aten.ones_like, torch.ops.aten.new_zeros)
@@ -53,10 +54,11 @@ class Tape:
             self._inputs = [tensor.detach() for tensor in self._graph.inputs]
             for slot in self._arguments:
                 self._inputs[slot] = self._inputs[slot].clone()
-            entries, self._outputs = _rehearse(self._graph, self._inputs)
+            entries, outputs = _rehearse(self._graph, self._inputs)
+            self._outputs = _aliases(outputs)
             changed = memory([written(*entry[:3]) for entry in entries])
             self._changed = [slot for slot in self._arguments if memory(self._inputs[slot]) & changed]
-            self._calls = _plan(entries, varying=changed | memory(self._inputs))
+            self._calls = _plan(entries, changed | memory(self._inputs), memory((self._inputs, outputs)))
         self._addresses = list(map(Tensor.data_ptr, self._standing))
 
 
@@ -79,19 +81,53 @@ def _rehearse(graph: Graph, inputs: list[Tensor]) -> tuple[list[_Entry], list[Te
     return entries, [values[node] for node in tree_leaves(nodes.output_node().args)]
 
 
-def _plan(entries: list[_Entry], varying: set[Any]) -> list[Call]:
-    """The calls for all but views and constants. ``varying`` is the memory whose contents may change."""
-    calls = []
-    for entry in entries:
+def _plan(entries: list[_Entry], varying: set[Any], lasting: set[Any]) -> list[Call]:
+    """The calls for all but views and constants.
+
+    Args:
+        varying: the memory whose contents may change.
+        lasting: the memory that is needed between calls.
+    """
+    calls: list[Call] = []
+    uses: defaultdict[Any, list[tuple[int, Tensor]]] = defaultdict(list)
+    for index, entry in enumerate(entries):
+        for tensor in filter(torch.is_tensor, tree_leaves(entry[1:])):
+            uses[tensor.untyped_storage()].append((index, tensor))
+    for index, entry in enumerate(entries):
         read, made = memory((entry.args, entry.kwargs)), memory(entry.result)
         is_view = made <= read and not written(*entry[:3])
         is_random = torch.Tag.nondeterministic_seeded in entry.operation.tags
         if entry.operation.overloadpacket in _SHAPE_ONLY:
             read = set()
         if not is_view and (is_random or (read | made) & varying):
+            spent = {storage for storage in (read & varying) - lasting if uses[storage][-1][0] == index}
+            # Writing over an operand that is no longer needed keeps large buffers in the cache.
+            if made.isdisjoint(lasting | read) and (operand := _reusable(entry, spent)) is not None:
+                uses[operand.untyped_storage()] = uses[made.pop()]
+                for _, tensor in uses[operand.untyped_storage()]:
+                    tensor.set_(
+                        operand.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+                    )
             varying |= made
             calls += spell(*entry)
     return calls
+
+
+def _reusable(entry: _Entry, spent: set[Any]) -> Tensor | None:
+    operands, result = [arg for arg in entry.args if isinstance(arg, Tensor)], entry.result
+    if not works_in_place(entry.operation) or result.untyped_storage().nbytes() != result.nbytes:
+        return None
+    for operand in operands:
+        storage = operand.untyped_storage()
+        is_alike = (operand.shape, operand.stride(), operand.dtype) == (
+            result.shape,
+            result.stride(),
+            result.dtype,
+        )
+        is_alone = sum(other.untyped_storage() is storage for other in operands) == 1
+        if storage in spent and is_alike and is_alone and storage.nbytes() == result.nbytes:
+            return operand
+    return None
 
 
 def _aliases(values: Any) -> Any:

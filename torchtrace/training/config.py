@@ -73,6 +73,7 @@ class Config(AgentOptions):
     evaluation: Evaluation = Evaluation()
 
     _unused: dict[str, str] = PrivateAttr(default_factory=dict)
+    _unused_by_the_task: dict[str, str] = PrivateAttr(default_factory=dict)
     _given: frozenset[str] = PrivateAttr(frozenset())
 
     def unused(self, task: Task | None) -> dict[str, str]:
@@ -96,15 +97,14 @@ class Config(AgentOptions):
         return "tape" if self.compile != "eager" and work >= _STEPS_WORTH_TAPING else False
 
     def plain(self) -> dict[str, Any]:
-        """The options that have an effect, in their sections. Where the run is kept is not one."""
+        """The options of the run's parts, in their sections. Where the run is kept is not one."""
         values = _without(self.model_dump(), [*self._unused, "out"])
-        leading = [
-            key for key in Config.model_fields if key in values and key not in AgentOptions.model_fields
-        ]
-        return {key: values[key] for key in (*leading, *values)}
+        own = [key for key in Config.model_fields if key in values and key not in AgentOptions.model_fields]
+        return {key: values[key] for key in (*own, *values)}
 
     def flat(self) -> dict[str, Any]:
-        return flatten(self.plain())
+        """Those that have an effect, by dotted key."""
+        return flatten(_without(self.plain(), self._unused_by_the_task))
 
     def identity(self) -> dict[str, Any]:
         """The options that make an experiment what it is: not its seed, nor how it is carried out."""
@@ -112,15 +112,14 @@ class Config(AgentOptions):
         return {key: value for key, value in self.flat().items() if key not in incidental}
 
     def changed(self, task: Task | None = None, **changes: Any) -> "Config":
-        """A checked copy with new values, by dotted key. With a task, without the options that it leaves unused."""
+        """A checked copy with new values, by dotted key. A task may leave more options without effect."""
         values = self.plain() | {"out": self.out}
         for key, value in changes.items():
             *sections, last = key.split(".")
             reduce(lambda part, name: part.setdefault(name, {}), sections, values)[last] = value
         config = parse(values, self._given | changes.keys(), task)
-        config._unused = {
-            key: why for key, why in self._unused.items() if key not in config.flat()
-        } | config._unused
+        kept = {*config.plain(), *flatten(config.plain())}
+        config._unused |= {key: why for key, why in self._unused.items() if key not in kept}
         return config
 
     def given_in_vain(self) -> set[str]:
@@ -137,7 +136,8 @@ class Config(AgentOptions):
             raise UsageError(f"{key}: has no effect with {self._cause(key)}")
 
     def _cause(self, key: str) -> str | None:
-        return next((why for name, why in self._unused.items() if f"{key}.".startswith(f"{name}.")), None)
+        unused = self._unused | self._unused_by_the_task
+        return next((why for name, why in unused.items() if f"{key}.".startswith(f"{name}.")), None)
 
 
 def parse(values: dict[str, Any], given: Iterable[str] = (), task: Task | None = None) -> Config:
@@ -152,9 +152,10 @@ def parse(values: dict[str, Any], given: Iterable[str] = (), task: Task | None =
         "online=true" if schema.model_fields.keys() >= {"online"} and _is_true(values.get("online")) else None
     )
     unused = {key: cause or f"algo={values.get('algo')}" for key in values if key not in schema.model_fields}
-    unused |= _validated(schema, _without(values, unused)).unused(task)
+    unused |= _validated(schema, _without(values, unused)).unused(None)
     config = _validated(schema, _without(values, unused))
     config._unused, config._given = unused, frozenset(given)
+    config._unused_by_the_task = config.unused(task) if task else {}
     config.check()
     return config
 

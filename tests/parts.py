@@ -1,0 +1,88 @@
+"""Networks and optimizers, written as a user would write them."""
+
+import numpy as np
+import torch
+from torch import nn
+
+
+class Plain(nn.Module):
+    def __init__(self, outputs):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.ReLU(), nn.Linear(8, outputs))
+
+    def forward(self, obs):
+        return self.body(obs)
+
+
+class Counting(Plain):
+    calls = 0
+
+    def forward(self, obs):
+        self.calls += 1
+        return self.body(obs) * min(1, self.calls / 30)
+
+
+class Remembering(Plain):
+    def forward(self, obs):
+        hidden = obs + 0.5 * getattr(self, "hidden", 0)
+        self.hidden, self.outputs = hidden.detach().mean(0), self.body(hidden)
+        return self.outputs
+
+
+class Reassigning(Plain):
+    def __init__(self, outputs):
+        super().__init__(outputs)
+        self.register_buffer("scale", torch.ones(4))
+
+    def forward(self, obs):
+        outputs = self.body(obs) * self.scale.mean()
+        self.scale = 0.9 * self.scale + 0.1 * obs.abs().mean(0)
+        return outputs
+
+
+class Noisy(Plain):
+    def forward(self, obs):
+        return self.body(obs + np.random.normal())
+
+
+class Elaborate(nn.Module):
+    """Dropout, batch statistics, a frozen layer, a layer that is used twice, and a recurrent one."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        twice, frozen = nn.Linear(8, 8), nn.Linear(4, 8).requires_grad_(False)
+        self.body = nn.Sequential(frozen, nn.BatchNorm1d(8), twice, nn.Tanh(), twice, nn.Dropout(0.2))
+        self.cell, self.head = nn.GRU(8, 8), nn.Linear(8, outputs)
+
+    def forward(self, obs):
+        return self.head(self.cell(self.body(obs)[None])[0][0])
+
+
+class Dropping(Plain):
+    def forward(self, obs):
+        return self.body(nn.functional.dropout(obs, 0.1, self.training))
+
+
+class SignMomentum(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.01, beta=0.9):
+        super().__init__(params, dict(lr=lr, beta=beta))
+
+    def step(self):
+        for group in self.param_groups:
+            for param in group["params"]:
+                momentum = self.state[param].setdefault("momentum", torch.zeros_like(param))
+                param.data.add_(momentum.lerp_(param.grad, 1 - group["beta"]).sign(), alpha=-group["lr"])
+
+
+class CountingSGD(torch.optim.Optimizer):
+    """Keeps Python numbers, in its state and in its group."""
+
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, dict(lr=lr, rounds=0))
+
+    def step(self):
+        for group in self.param_groups:
+            group["rounds"] += 1
+            for param in group["params"]:
+                count = self.state[param]["count"] = self.state[param].get("count", 0) + 1
+                param.data -= group["lr"] * param.grad / (count + group["rounds"])
