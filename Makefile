@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark figures
+.PHONY: run test slow-test lint benchmark figures
 
 run: .venv/installed
 	$(BIN)/python train.py algo=qsigma n=4
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+slow-test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -7,7 +7,6 @@ see the same walks. Runs are sorted by each episode's length, so those still goi
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from torch.nn.functional import one_hot, pad
 
 from torchtrace import TDLambda, returns
 from torchtrace.envs.random_walk import RandomWalk
-from torchtrace.optim.rule import Step
+from torchtrace.optim.rule import RuleOptions, RuleState, Step
 
 STATES = 21
 TRUE_VALUES = torch.tensor(RandomWalk().true_values(np.array([0.5, 0.5]), 1.0)[1]).float()
@@ -63,9 +62,9 @@ def rms_error(values: Tensor) -> Tensor:
 
 def _rule(kind: str, *arguments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     grad, td_error, value, next_value, trace, old_value, decay, lr = arguments
-    state = SimpleNamespace(trace=trace, old_value=old_value)
+    state = RuleState(trace=trace, old_value=old_value)
     step = Step(grad, td_error, decay, value, next_value)
-    return TDLambda.rule(step, state, SimpleNamespace(lr=lr, trace=kind)), state.trace, state.old_value
+    return TDLambda.rule(step, state, RuleOptions(lr=lr, trace=kind)), state.trace, state.old_value
 
 
 def batched_rule(kind: str) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:

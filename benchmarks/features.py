@@ -11,6 +11,7 @@ from benchmarks.timing import row, table
 from torchtrace.cli.reading import load_config
 from torchtrace.report import write_report
 from torchtrace.training import checkpoint
+from torchtrace.training.evaluation import mean_return
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.run import Run
 
@@ -38,6 +39,9 @@ RUNS = {
     "algo=q_lambda preset=minatar num_envs=16": 5000,
     "algo=q_lambda preset=atari": 1000,
     "algo=sarsa_lambda optimizer=td_lambda trace=replacing net=tiles env=MountainCar-v0": 20_000,
+    "algo=q_lambda method=examples.gated.gated_q": 20_000,
+    "algo=q_lambda optimizer=examples.gated.BoundedTD": 20_000,
+    "algo=examples.gated.AdvantageLearning": 20_000,
     "algo=actor_critic": 20_000,
     "algo=td_lambda": 20_000,
     "algo=nstep_td": 10_000,
@@ -48,7 +52,7 @@ RUNS = {
 
 def train(options: str, out: Path) -> tuple[Run, dict[str, float]]:
     run = Run(load_config(*options.split(), f"out={out}"))
-    return run, run.train(RunFolder.create(run.config))
+    return run, run.train()
 
 
 def speed(options: str) -> str:
@@ -81,8 +85,8 @@ def around_a_run() -> None:
                 )
                 RunFolder(copy).save_config(run.config.changed(seed=seed, n=1 + seed % 10))
             calls = (
-                run.score.measure,
-                partial(checkpoint.save, first, run.agent.state_dict(), None),
+                lambda run=run: mean_return(run.policy(), side_by_side=True),
+                partial(checkpoint.save, first.path, run.learner.state_dict(), None),
                 partial(write_report, Path(name), Path(name, "report")),
             )
             row([f"`{options}`", *(f"{timeit(call, number=1):.2f}" for call in calls)])

@@ -12,6 +12,8 @@ from torchtrace.training.run import Run
 
 
 def build(options):
+    """A test that gives no length makes only a few steps, which are not worth compiling."""
+    options = options if "steps=" in options.replace("_steps=", "") else f"compile=eager {options}"
     return Run(load_config(*options.split()))
 
 

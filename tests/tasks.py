@@ -67,6 +67,7 @@ SPACES = {
     "channels_last": gym.spaces.Box(0, 1, (5, 6, 2), bool),
     "channels_first": gym.spaces.Box(0, 255, (3, 36, 40), np.uint8),
     "byte": gym.spaces.Box(0, 255, (1,), np.uint8),
+    "minatar": gym.spaces.Box(0, 1, (10, 10, 4), bool),
     "grey": gym.spaces.Box(0, 255, (6, 6), np.uint8),
 }
 SPACES["nested"] = gym.spaces.Dict(

@@ -72,7 +72,7 @@ def test_every_command_in_the_results_composes():
 
 def test_every_option_is_documented_and_every_listed_command_builds():
     page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    documented = set(re.findall(r"`\+?([\w.]+)", page))
+    documented = set(re.findall(r"`\+?([\w.]+)", page.replace(".KEY", "")))
     assert known_keys() - documented - {"net.kind", "epsilon", "normalize", "evaluation"} == set()
     for options in re.findall(r"`(algo=[^`]+)`", (ROOT / "docs/methods.md").read_text(encoding="utf-8")):
         assert runs.advance(runs.build(f"{options} compile=false"), 3)

@@ -80,7 +80,11 @@ def test_the_hparams_tab_has_the_columns_of_every_run(tmp_path):
     board = base_plugin.TBContext(data_provider=data_provider.MultiplexerDataProvider(events, str(tmp_path)))
     tab, request = backend_context.Context(board), context.RequestContext()
     experiment = tab.experiment_from_metadata(
-        request, "", True, tab.hparams_metadata(request, ""), tab.hparams_from_data_provider(request, "", None)
+        request,
+        "",
+        True,
+        tab.hparams_metadata(request, ""),
+        tab.hparams_from_data_provider(request, "", None),
     )
     assert {column.name for column in experiment.hparam_infos} >= {"trace", "sigma", "n", "lr"}
     assert "eval/return" in {metric.name.tag for metric in experiment.metric_infos}

@@ -11,7 +11,7 @@ from torchtrace._nest import Nest
 
 
 def to_plain(state: Nest, kept: Nest = None) -> Any:
-    """Shares the state's memory. A part with a ``trimmed`` method leaves out the rows that it has not used."""
+    """Shares the state's memory. A part with a ``trimmed`` method leaves out its unused rows."""
     kept = state.trimmed() if hasattr(state, "trimmed") else state if kept is None else kept
     if hasattr(state, "_asdict"):
         state, kept = state._asdict(), kept._asdict()

@@ -54,7 +54,8 @@ def test_updates_and_refreshes_fall_on_their_steps(every, target_every, tau, env
         "env=tests.tasks:Rest-v0 net=linear algo=dqn optimizer=sgd lr=0.3 lr_final=1 gamma=0.9 batch_size=2"
     )
     run = runs.build(
-        f"{task} learning_starts=7 update_every={every} target_every={target_every} target_tau={tau} num_envs={envs}"
+        f"{task} learning_starts=7 update_every={every} target_every={target_every} "
+        f"target_tau={tau} num_envs={envs}"
     )
     runs.advance(run, 40)
     value = target = 0

@@ -43,7 +43,7 @@ def test_a_files_keys_mean_what_they_mean_on_the_command_line(cli, head, name):
 
 def test_the_released_way_to_write_a_file_and_an_algorithm(cli):
     Path("algo").mkdir()
-    head = "# @package _global_\ndefaults:\n  - override /agent: streaming\n  - override /optimizer: normalized\n"
+    head = "# @package _global_\ndefaults: [override /agent: streaming, override /optimizer: normalized]\n"
     Path("algo/retrace_lambda.yaml").write_text(f"{head}algo: retrace_lambda\nmethod: retrace\nlam: 0.9\n")
     Path("mine.yaml").write_text(
         "defaults:\n  - config\n  - override algo: retrace_lambda\n  - _self_\nlr: ${lam}\n"
@@ -181,7 +181,9 @@ def test_a_stored_config_takes_the_default_of_an_option_that_it_lacks(tmp_path):
     assert identity(tmp_path) == before
 
 
-@pytest.mark.parametrize("preset", sorted(file.stem for file in CONF.glob("preset/*.yaml") if file.stem != "mujoco"))
+@pytest.mark.parametrize(
+    "preset", sorted(file.stem for file in CONF.glob("preset/*.yaml") if file.stem != "mujoco")
+)
 def test_every_algo_takes_every_preset_with_discrete_actions(preset):
     for algo in {file.stem for file in CONF.glob("algo/*.yaml")} - {"own"}:
         assert load_config(f"algo={algo}", f"preset={preset}").algo == algo

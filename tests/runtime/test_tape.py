@@ -160,7 +160,7 @@ def test_an_operation_may_change_its_argument_and_return_nothing():
         "algo=td_lambda trace=dutch target_probs=[0.3,0.7]",
         "algo=nstep_td",
         "algo=lambda_return form=online",
-        "algo=qsigma n=12 learning_starts=20 env=examples.own_task:Fetch-v0 net._target_=examples.own_task.FetchNet",
+        "algo=qsigma n=12 learning_starts=20 env=examples.own_task:Fetch-v0 net=examples.own_task.FetchNet",
         "algo=lambda_return form=truncated num_envs=2",
     ],
 )

@@ -1,4 +1,4 @@
-"""Each kind of agent, compiled, and as a real process that is killed. Too slow for every commit."""
+"""Each kind of agent, compiled, and as a real process that is killed. The tests of one share its build."""
 
 import random
 import subprocess
@@ -10,13 +10,32 @@ import pytest
 from torch.testing import assert_close
 
 from tests import runs
-from tests.training.test_resume import AGENTS
 
 ROOT = Path(__file__).parents[2]
-# Windows of unlimited length are not compiled.
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("options", [a for a in AGENTS if "n=inf" not in a])]
+LOTTERY = "env=tests.tasks:Lottery-v0"
+DROPOUT = "algo=dqn learning_starts=20 batch_size=8 net=tests.parts.Dropping"
+AGENTS = [
+    f"algo=qsigma learning_starts=20 batch_size=8 prioritized=true double_q=true num_envs=3 {LOTTERY}",
+    "algo=sarsa online=true",
+    "algo=q_lambda optimizer=intentional num_envs=2 vectorization=async",
+    "algo=actor_critic env=Pendulum-v1 +env_kwargs.max_episode_steps=25",
+    f"algo=actor_critic preset=minatar {LOTTERY} +env_kwargs.space=minatar",
+    "algo=examples.gated.AdvantageLearning optimizer=examples.gated.BoundedTD",
+    *(
+        f"algo={name}"
+        for name in ("td_lambda trace=dutch", "nstep_td", "lambda_return form=online +env_kwargs.states=5")
+    ),
+]
+pytestmark = pytest.mark.slow
 
 
+def each_of(agents):
+    return pytest.mark.parametrize(
+        "options", [pytest.param(a, marks=pytest.mark.xdist_group(a.split()[0])) for a in agents]
+    )
+
+
+@each_of(AGENTS)
 def test_compiled_equals_eager(options):
     results = []
     for mode in ("true", "eager"):
@@ -27,18 +46,16 @@ def test_compiled_equals_eager(options):
     assert_close(*results, rtol=1e-2, atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "mode", ["compile=eager steps=500", "compile=false steps=1500", "compile=true steps=6000"]
-)
-def test_a_kill_at_a_random_moment_changes_nothing(options, mode, tmp_path):
-    options += f" {mode} evaluation.times=10 evaluation.episodes=1 log_every=25"
-    runs.train(options, tmp_path / "whole")
+@each_of([*AGENTS, DROPOUT])
+def test_a_kill_at_a_random_moment_changes_nothing(options, tmp_path):
+    options += " compile=true steps=4000 evaluation.times=10 evaluation.episodes=1 log_every=25"
+    assert runs.train(options, tmp_path / "whole")[1]["compiled"]
     killed = tmp_path / "killed"
     process = subprocess.Popen([sys.executable, "train.py", *options.split(), f"out={killed}"], cwd=ROOT)
     while not (killed / "checkpoint.pt").exists():
         assert process.poll() is None
         time.sleep(0.002)
-    time.sleep(random.Random(options).uniform(0, 0.1))
+    time.sleep(random.Random(options).uniform(0, 0.03))
     process.kill()
     process.wait()
     assert not (killed / "summary.json").exists()

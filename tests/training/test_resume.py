@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from tests import runs
+from torchtrace._signals import Stopped
 from torchtrace.errors import DivergedError, UsageError
 from torchtrace.training import checkpoint
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.loading import load_policy
-from torchtrace._signals import Stopped
 
 SHORT = "steps=120 checkpoint_every=37 log_every=10 evaluation.times=2 evaluation.episodes=2"
 FRAGILE = "wrappers=[tests.tasks.Fragile]"

@@ -189,7 +189,10 @@ class LambdaReturn(ForwardPrediction):
     def goals(self, window: dict[str, Tensor], numbers: LambdaReturnOptions) -> Tensor:
         ones = torch.ones_like(window["reward"])
         target = returns.vtrace(
-            *(window[key] for key in ("reward", "value", "next_value", "ratio")),
+            window["reward"],
+            window["value"],
+            window["next_value"],
+            window["ratio"],
             ones,
             terminated=window["terminated"],
             truncated=window.get("truncated"),

@@ -1,4 +1,4 @@
-"""The book's online n-step control: each step is updated once, in order, n steps late or at its episode's end."""
+"""Online n-step control: each step is updated once, in order, n steps late or at its episode's end."""
 
 from typing import Any, NamedTuple
 

@@ -61,7 +61,7 @@ def load_config(*overrides: str) -> Config:
 
 
 class Reader:
-    """Later layers win: the parts' defaults, the files of ``conf/``, the user's files, and then the settings."""
+    """Later layers win: the parts' defaults, ``conf/``, the user's files, and then the settings."""
 
     def __init__(self, directory: str | None = None, name: str = "config") -> None:
         setup_globals()
@@ -85,7 +85,8 @@ class Reader:
         return "${seed" in repr((overrides, next(iter(self._cache.values()), None)))
 
     def read_overrides(self, overrides: Sequence[str]) -> Request:
-        settings, groups = {}, []
+        settings: dict[str, Any] = {}
+        groups = []
         for line in map(as_typed, overrides):
             (override,) = OverridesParser.create().parse_overrides([quote_path(line)])
             if self.is_hydras(key := override.key_or_group):

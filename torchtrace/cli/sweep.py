@@ -93,7 +93,7 @@ def _task(config: Config) -> Task | None:
 
 
 def _prepare_folders(jobs: list[Job], root: Path) -> list[RunFolder]:
-    """Returns those that have not finished. All are made now, so that a report can list any that never start."""
+    """Returns the unfinished ones. All are made now, so that a report can list any that never start."""
     folders = [RunFolder(root / job.name) for job in jobs]
     for folder, (_, config, task) in zip(folders, jobs, strict=True):
         if folder.config_file.exists():

@@ -115,9 +115,10 @@ def _train(run: Run, *, in_sweep: bool) -> float:
         raise
     score, mode = Score.in_summary(summary), "compiled" if summary["compiled"] else "not compiled"
     print(
-        f"{run.config.algo} on {run.config.env}: {score.name} {score.value:.4g} after {summary['steps']:,} steps "
-        f"({summary['steps_per_second']:,.0f} steps/s, {mode}){score.caveat}\nResults: {run.folder}"
+        f"{run.config.algo} on {run.config.env}: {score.name} {score.value:.4g} "
+        f"after {summary['steps']:,} steps ({summary['steps_per_second']:,.0f} steps/s, {mode}){score.caveat}"
     )
+    print(f"Results: {run.folder}")
     if not in_sweep:
         print(f"Curves:  {command('tensorboard')} --logdir {shlex.quote(str(run.folder))}")
     return score.value

@@ -17,7 +17,7 @@ _USABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 def describe(env: Env, *, float64: bool) -> Task:
-    """Resets the environment, to see whether it masks its actions. ``float64`` is whether the device has it."""
+    """Resets it, to see whether it masks its actions. ``float64`` is whether the device has that."""
     if not isinstance(env.action_space, spaces.Discrete | spaces.Box):
         raise UsageError(
             f"env: no algorithm takes {type(env.action_space).__name__} actions; wrap them as Discrete "
@@ -40,7 +40,7 @@ def describe(env: Env, *, float64: bool) -> Task:
 
 def _frame_stack(env: Any) -> int | None:
     """The depth of a frame stack that no later wrapper can have changed."""
-    harmless = gym.RewardWrapper | gym.ActionWrapper | gym.wrappers.TimeLimit
+    harmless = (gym.RewardWrapper, gym.ActionWrapper, gym.wrappers.TimeLimit)
     last = next(layer for layer in layers(env) if not isinstance(layer, harmless))
     return last.stack_size if isinstance(last, gym.wrappers.FrameStackObservation) else None
 
@@ -63,8 +63,8 @@ def _fields(space: spaces.Space[Any], path: tuple[Any, ...], float64: bool) -> N
             return tuple(_fields(part, (*path, index), float64) for index, part in enumerate(space.spaces))
     place = "".join(f"[{key!r}]" for key in path)
     raise UsageError(
-        f"env: no algorithm takes {type(space).__name__} observations{place and f' (obs{place})'}; wrap them as "
-        "Box, Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of those"
+        f"env: no algorithm takes {type(space).__name__} observations{place and f' (obs{place})'}; "
+        "wrap them as Box, Discrete, MultiDiscrete, MultiBinary, or a Tuple or Dict of those"
     )
 
 
@@ -72,8 +72,8 @@ def _part(space: spaces.Dict, key: str, path: tuple[Any, ...], float64: bool) ->
     if not path and not isinstance(space[key], _USABLE):
         usable = ",".join(name for name, part in space.spaces.items() if isinstance(part, _USABLE))
         raise UsageError(
-            f"env: no algorithm takes the {type(space[key]).__name__} under the key {key!r}; leave it out with "
-            f"'wrappers=[{{_target_:gymnasium.wrappers.FilterObservation,filter_keys:[{usable}]}}]'"
+            f"env: no algorithm takes the {type(space[key]).__name__} under the key {key!r}; leave it out "
+            f"with 'wrappers=[{{_target_:gymnasium.wrappers.FilterObservation,filter_keys:[{usable}]}}]'"
         )
     return _fields(space[key], (*path, key), float64)
 
@@ -85,6 +85,8 @@ def _box(low: NDArray[Any], high: NDArray[Any], float64: bool) -> Field:
         dtype = np.float64 if dtype.itemsize > 4 and float64 else np.float32
     elif dtype.kind == "u" and dtype.itemsize > 1:
         dtype = np.int64
+    elif dtype.kind == "b":  # Inductor moves bytes many times faster than flags
+        dtype = np.uint8
     is_wide = float64 and (dtype == np.float64 or (low.dtype.kind != "f" and low.dtype.itemsize >= 4))
     with np.errstate(over="ignore"):
         return Field(low.astype(dtype), high.astype(dtype), is_wide=bool(is_wide))

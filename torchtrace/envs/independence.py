@@ -25,7 +25,9 @@ def check_independence(make_env: EnvFactory, task: Task, advice: str) -> bool:
                 with borrowed_globals(0):
                     return stack.enter_context(closing(_Trial(make_env, task)))
             except Exception as error:
-                raise UsageError(f"env: a second instance cannot be made ({first_line(error)}); {advice}") from error
+                raise UsageError(
+                    f"env: a second instance cannot be made ({first_line(error)}); {advice}"
+                ) from error
 
         first = another()
         alone, second = first.play(), another()

@@ -120,7 +120,12 @@ def _convert(name: str, value: Any, cell: NDArray[Any]) -> None:
     if fits:
         with np.errstate(all="ignore"):
             cell[...] = array = array.reshape(cell.shape)
-    if not fits or (cell.dtype.kind != "f" and np.count_nonzero(cell != array)):
+    if not fits or (
+        cell.dtype.kind != "f"
+        and not np.can_cast(array.dtype, cell.dtype)
+        and np.count_nonzero(cell != array)
+    ):
         raise UsageError(
-            f"env: {name} must be {cell.dtype} of shape {list(cell.shape)}, as its space says; got {value!r:.60}"
+            f"env: {name} must be {cell.dtype} of shape {list(cell.shape)}, as its space says; "
+            f"got {value!r:.60}"
         )

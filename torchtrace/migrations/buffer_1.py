@@ -45,7 +45,7 @@ class OldRing:
         self._is_first: list[bool] = self._frames["is_first"].tolist()
 
     def observation(self, address: int) -> list[Tensor]:
-        """The leaves of the observation whose newest frame is in this slot, or in the pool's row ``~address``."""
+        """The leaves of the observation whose newest frame is in this slot, or the pool's ``~address``."""
         walk, size = [address], len(self._is_first)
         while len(walk) < (self._stack or 1):
             last = walk[0]
@@ -58,7 +58,7 @@ class OldRing:
         ]
 
     def upgraded(self, current_obs: Any = None) -> dict[str, Any]:
-        """An agent's ring also opens an episode at ``current_obs`` for each environment that has none open."""
+        """An agent's ring also opens an episode at ``current_obs`` wherever none is open."""
         added, depth, previous = self._ring["added"], self._stack or 1, self.previous.copy()
         latest, openings = list(self._ring["last_slot"]), []
         for slot in (number % self.slots for number in range(max(added - self.slots, 0), added)):

@@ -29,7 +29,7 @@ class Net(Options):
     model_config = ConfigDict(extra="allow")
 
     kind: Literal["auto", "mlp", "conv", "linear", "tiles"] = "auto"
-    target: str | None = Option(None, alias="_target_")
+    target: str | None = Option(default=None, alias="_target_")
     hidden: Annotated[
         list[Count] | None, BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)
     ] = None
@@ -91,7 +91,7 @@ class Net(Options):
     def _check_size(self, weights: float) -> None:
         if weights > _MOST_WEIGHTS:
             raise UsageError(
-                f"net: it would have {weights:.2g} weights, and the limit is {_MOST_WEIGHTS:.0e}; lower net.hidden"
+                f"net: it would have {weights:.2g} weights, over the limit of {_MOST_WEIGHTS:.0e}"
             )
 
     def _features(self, field: Field) -> nn.Module:

@@ -57,7 +57,9 @@ class _Patches(nn.Module):
         self.side = side
 
     def forward(self, images: Tensor) -> Tensor:
-        return images.unfold(1, self.side, 1).unfold(2, self.side, 1).movedim(3, -1).flatten(3)
+        side, (_, height, _, channels) = self.side, images.shape
+        strips = images.flatten(2).unfold(2, side * channels, channels)
+        return torch.cat([strips[:, row : height - side + 1 + row] for row in range(side)], -1)
 
 
 class _ChannelsFirst(nn.Module):

@@ -100,7 +100,7 @@ class Network:
     def loss_gradients(
         self, weights: Weights, inputs: Nest, loss: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Weights]:
-        """The outputs for a batch, and the gradient of ``loss(outputs)``. Dropout and batch statistics are on."""
+        """The outputs for a batch, in training mode, and the gradient of ``loss(outputs)``."""
 
         def function(trainable: Weights) -> tuple[Tensor, Tensor]:
             outputs = self(weights | trainable, inputs)

@@ -92,7 +92,9 @@ def advance(
     td_error, value, next_value, carry, done, active = transition
     decay = options.gamma * options.lam * carry
     # Copies, since ``state.count += 1`` would otherwise change the old state too.
-    after = RuleState(**{name: held.clone() if isinstance(held, Tensor) else held for name, held in state.items()})
+    after = RuleState(
+        **{name: held.clone() if isinstance(held, Tensor) else held for name, held in state.items()}
+    )
     change = rule.change(Step(grad, td_error, decay, value, next_value), after, options)
     new = vars(after)
     if skip is not False:

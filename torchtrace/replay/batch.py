@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchtrace._nest import Nest, map_leaves
+from torchtrace._checks import is_readable
+from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.policies import Policy, probabilities
 from torchtrace.returns import Trajectory, n_step_return
 from torchtrace.returns.sigma import resolve_sigma
 
 QNetwork = Callable[[Any], Tensor]
+
+_LONGEST_PADDED = 32
 
 
 class Batch(NamedTuple):
@@ -99,17 +103,27 @@ class Batch(NamedTuple):
     def _action_values(self, network: QNetwork) -> Tensor:
         weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None
 
+        # Much of a batch of long windows is padding, whose values are those of the step before it.
+        is_long = self.reward.shape[1] > _LONGEST_PADDED and is_readable(self.reward)
+        is_real = (
+            pad(~(self.terminated | self.truncated)[:, :-1], (1, 0), value=True).flatten()
+            if is_long
+            else None
+        )
+
         def rows(leaf: Tensor) -> Tensor:
-            leaf = leaf.flatten(0, 1)
+            leaf = leaf.flatten(0, 1) if is_real is None else leaf.flatten(0, 1)[is_real]
             if weight is None:
                 return leaf
             return leaf.to(weight) if leaf.is_floating_point() else leaf.to(weight.device)
 
-        values = network(map_leaves(rows, self.next_obs))
-        if values.ndim != 2 or len(values) != self.reward.numel():
+        obs = map_leaves(rows, self.next_obs)
+        values, count = network(obs), len(leaves(obs)[0])
+        if values.ndim != 2 or len(values) != count:
             raise ValueError(
-                f"the network must return [batch, actions], but for a batch of {self.reward.numel()} "
+                f"the network must return [batch, actions], but for a batch of {count} "
                 f"it returned {list(values.shape)}"
             )
+        values = values if is_real is None else values[is_real.cumsum(0) - 1]
         # Sums of rewards need more than the half precision that autocast gives.
         return values.unflatten(0, self.reward.shape).to(torch.promote_types(values.dtype, torch.float32))

@@ -72,6 +72,9 @@ class NStepReplayBuffer:
         self.device = torch.device(device)
         self._generator = np.random.default_rng(seed)
         self._ring: Ring | None = None
+        self._priorities: Priorities | None = None
+        self._tails: list[Any] = []
+        """Each environment's last ``next_obs``, whether that ended an episode, and its breaks in a row."""
         if priority_exponent is not None:
             check_range("priority_exponent", priority_exponent)
         self.priority_exponent = None if priority_exponent is None else float(priority_exponent)
@@ -225,14 +228,13 @@ class NStepReplayBuffer:
         ring = self._storage.init(
             {name: np.asarray(value) for name, value in record.items()}, None, frames_on
         )
-        self._tails: list[Any] = [(None, True, 0)] * envs
-        """For each environment: its last ``next_obs``, whether that ended an episode, and its breaks in a row."""
+        self._tails = [(None, True, 0)] * envs
         is_uniform, self._admitted = self.priority_exponent is None, 0
         self._priorities = None if is_uniform else Priorities.empty(self.capacity, np.float64, None)
         return ring
 
     def _check(self, env: int, step: Arguments) -> tuple[Any, ...] | None:
-        """The step's opening if it has one, next observation, record and tail. None for a vector env's reset."""
+        """The step's opening, next observation, record and tail. None for a vector env's reset."""
         record = make_record(step)
         self._ring = self._ring or self._set_up(step["obs"], record)
         check_record(record, self._ring.columns)
@@ -254,8 +256,9 @@ class NStepReplayBuffer:
             breaks = breaks + 1 if first is None and not goes_on and self.n != 1 else 0
         if breaks >= _MOST_BREAKS:
             raise ValueError(
-                f"for {breaks} steps in a row, obs has not been the last next_obs, so every window is cut to one "
-                "step. Store observations before any running normaliser, or pass first= to say where episodes start."
+                f"for {breaks} steps in a row, obs has not been the last next_obs, so every window is cut "
+                "to one step. Store observations before any running normaliser, or pass first= to say where "
+                "episodes start."
             )
         next_obs = checked_leaves("next_obs", step["next_obs"], self._storage)
         if self.frame_stack and any(

@@ -175,6 +175,10 @@ class Storage:
             slots = (starts[:, None] + offsets) % self.slots
             last = torch.where(take(ring.following, slots) == slots, offsets, n).amin(1, keepdim=True)
             return (starts[:, None] + offsets.minimum(last)) % self.slots
+        if n is None and isinstance(starts, torch.Tensor) and starts.is_cpu:  # NumPy hops ten times as fast
+            return torch.from_numpy(
+                self._walk(ring._replace(following=ring.following.numpy()), starts.numpy(), n)
+            )
         hops = [starts]
         while len(hops) != n:
             hop = take(ring.following, hops[-1])
@@ -211,12 +215,16 @@ def _slots(addresses: Array) -> Array:
 
 
 def _frames_at(addresses: Array, frames: Array, openings: Array, count: int) -> Array:
-    found, openings = take(frames, _slots(addresses)), openings.reshape(-1, *frames.shape[1:])
+    shape, openings = frames.shape[1:], openings.reshape(-1, *frames.shape[1:])
     if isinstance(addresses, np.ndarray):
         # Few are first frames, so only those are read twice.
-        first = (addresses < 0).nonzero()
+        found, first = take(frames, _slots(addresses)), (addresses < 0).nonzero()
         if len(first[0]):
             found[first] = take(openings, ~addresses[first] % count)
         return found
-    is_first = (addresses < 0).to(found.device).view(addresses.shape + (1,) * (frames.ndim - 1))
-    return torch.where(is_first, take(openings, _slots(~addresses) % count), found)
+    # Inductor chooses between words ten times as fast as between bytes.
+    word = torch.int32 if frames.dtype == torch.uint8 and shape.numel() % 4 == 0 else frames.dtype
+    later = take(frames.view(len(frames), -1).view(word), _slots(addresses))
+    first = take(openings.view(len(openings), -1).view(word), _slots(~addresses) % count)
+    found = torch.where((addresses < 0).to(later.device)[..., None], first, later)
+    return found.view(frames.dtype).view(addresses.shape + shape)

@@ -14,6 +14,20 @@ from torchtrace._checks import Scalar
 from torchtrace.returns.recursion import Backup
 from torchtrace.returns.trajectory import Trajectory, capped
 
+_ARGUMENTS = """
+b, c and q are those of G = r + γ (b′ + λ c′ (G′ − q′)), where a prime marks the next step. At one step,
+Q = q(S, A), p = π(A|S), ρ = p/μ, V̄ = Σ π q and M = max q.
+
+Args:
+    path: a ``Trajectory`` of ``[..., T]`` transitions, with the action values of the states they lead to.
+    gamma: γ, a number or a tensor that broadcasts to ``[..., T]``. It counts as 0 at a termination.
+    n: where the recursion stops; None for the end of the episode or of the data.
+    lam: λ, like γ.
+
+Returns:
+    G for each step, ``[..., T]``, without gradient.
+"""
+
 
 class Method:
     """Turns a choice of coefficients into ``method(path, *, gamma, n=None, lam=1.0, **options)``.
@@ -25,6 +39,7 @@ class Method:
     def __init__(self, coefficients: Callable[..., Backup]) -> None:
         self.coefficients = coefficients
         update_wrapper(self, coefficients)
+        self.__doc__ = f"{inspect.cleandoc(coefficients.__doc__ or '')}\n{_ARGUMENTS}"
         shared = list(inspect.signature(self.__call__).parameters.values())[:-1]
         own = list(inspect.signature(coefficients).parameters.values())[1:]
         self.__signature__ = inspect.Signature([*shared, *own], return_annotation=Tensor)

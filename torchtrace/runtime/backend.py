@@ -24,7 +24,7 @@ class CompileError(RuntimeError):
 
 
 class UnsettledError(RuntimeError):
-    """The step changes something that a graph does not record. That may be set-up, which happens only once."""
+    """The step changes something that a graph does not record. That may be only its set-up."""
 
 
 class Program(NamedTuple):

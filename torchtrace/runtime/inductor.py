@@ -102,7 +102,7 @@ def _fingerprint(graph: Graph, options: dict[str, Any]) -> str:
         (
             torch.get_default_dtype(),
             torch.backends.cuda.matmul.fp32_precision,
-            torch.backends.mkldnn.matmul.fp32_precision,
+            torch.backends.mkldnn.matmul.fp32_precision,  # type: ignore[attr-defined]
         ),
         torch.are_deterministic_algorithms_enabled(),
         (platform.system(), platform.machine(), platform.libc_ver(), torch.cpu.get_capabilities()),

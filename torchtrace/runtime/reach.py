@@ -33,7 +33,8 @@ class Place(NamedTuple):
 def reachable(*roots: object) -> list[Place]:
     names: set[str] = {"__call__", "__getitem__"}
     while True:
-        known, places, seen, waiting = len(names), [], {}, deque(("", root) for root in roots)
+        places: list[Place] = []
+        known, seen, waiting = len(names), {}, deque(("", root) for root in roots)
         while waiting:
             label, value = waiting.popleft()
             if id(value) not in seen and not getattr(type(value), "unwatched", False):
@@ -104,7 +105,7 @@ def _look_into_class(kind: type, names: set[str]) -> Iterator[Place | tuple[str,
 
 
 def _look_into_instance(label: str, value: Any, names: set[str]) -> Iterator[Place | tuple[str, Any]]:
-    kind = type(value)
+    kind: Any = type(value)
     if _package(kind.__module__) in _LIBRARIES - _BASES and kind.__module__ not in ("types", "argparse"):
         return
     yield label, kind

@@ -77,7 +77,7 @@ def _rehearse(graph: Graph, inputs: list[Tensor]) -> tuple[list[_Entry], list[Te
             else:
                 values[node] = node.target(*args, **kwargs)
             if node.target is not getitem:
-                entries.append(_Entry(node.target, *operands, _aliases(values[node])))
+                entries.append(_Entry(node.target, operands[0], operands[1], _aliases(values[node])))
     return entries, [values[node] for node in tree_leaves(nodes.output_node().args)]
 
 

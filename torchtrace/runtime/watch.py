@@ -68,7 +68,7 @@ class Watch:
         self._sized = [holder for holder, _ in quick]
         self._lengths = list(map(len, self._sized))
         entries = [(h, k, v) for h, contents in quick for k, v in contents.items() if k is not len]
-        self._holders, self._keys, self._values = zip(*entries, strict=True) if entries else ((), (), ())
+        self._holders, self._keys, self._values = ([entry[k] for entry in entries] for k in range(3))
 
 
 def _contents(place: Place) -> dict[Any, Any]:

@@ -1,4 +1,4 @@
-"""A run's config: its own options and its agent's, checked together. ``docs/configuration.md`` explains them."""
+"""A run's config: its own options and its agent's, checked together."""
 
 import copy
 import difflib
@@ -113,7 +113,7 @@ class Config(AgentOptions):
 
     def changed(self, task: Task | None = None, **changes: Any) -> "Config":
         """A checked copy with new values, by dotted key. A task may leave more options without effect."""
-        values = self.plain() | {"out": self.out}
+        values: Any = self.plain() | {"out": self.out}
         for key, value in changes.items():
             *sections, last = key.split(".")
             reduce(lambda part, name: part.setdefault(name, {}), sections, values)[last] = value

@@ -74,11 +74,14 @@ def mean_return(
     seeds = np.random.SeedSequence([config.seed, 1]).generate_state(config.evaluation.episodes).tolist()
     episodes: list[tuple[float, bool]] = []
     bar = tqdm(desc="Evaluating", unit="step", unit_scale=True, delay=2, disable=None, leave=False)
+
+    def count(steps: int) -> None:
+        bar.update(steps)
+        on_step()
+
     with borrowed_globals(config.seed), bar:
         for start in range(0, len(seeds), width):
-            episodes += _play(
-                policy, seeds[start : start + width], lambda steps: (bar.update(steps), on_step())
-            )
+            episodes += _play(policy, seeds[start : start + width], count)
     totals, cuts = zip(*episodes, strict=True)
     return Score("eval_return", fmean(totals), sum(cuts))
 

@@ -146,17 +146,17 @@ class RunFolder:
             raise
 
     def finish(self, config: Config, summary: dict[str, Any]) -> None:
-        """An extension now takes the finished run's place, which moves to ``steps=N``. A kill may come at any point."""
+        """An extension takes the finished run's place, which moves to ``steps=N``. A kill loses nothing."""
         if self.latest() != self.path:
             if earlier := self.load_summary():
                 kept = self.path / f"steps={earlier['steps']}"
                 kept.mkdir(exist_ok=True)
                 shutil.copyfile(self.checkpoint_file, kept / checkpoint.NAME)
                 self.summary_file.replace(kept / self.summary_file.name)
-            for file in self.path.glob(checkpoint.ENVIRONMENTS):
-                file.unlink()
-            for file in self._extension.glob(checkpoint.ENVIRONMENTS):
-                shutil.copyfile(file, self.path / file.name)
+            for old in self.path.glob(checkpoint.ENVIRONMENTS):
+                old.unlink()
+            for new in self._extension.glob(checkpoint.ENVIRONMENTS):
+                shutil.copyfile(new, self.path / new.name)
             self.save_config(config)
             (self._extension / checkpoint.NAME).replace(self.checkpoint_file)
         shutil.rmtree(self._extension, ignore_errors=True)

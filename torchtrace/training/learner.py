@@ -53,8 +53,9 @@ class Learner:
         # On the CPU these are the environments' own arrays, so nothing is copied.
         self._on_host = map_leaves(lambda a: a if a is None else torch.from_numpy(a), timestep)
         self._timestep = map_leaves(lambda t: t if t is None else t.to(device), self._on_host)
-        for network in agent.networks if start else ():
-            network.load(start.weights)
+        if start:
+            for network in agent.networks:
+                network.load(start.weights)
         is_discrete = agent.task.action.categorical
         state = State(
             agent=agent.init(),
@@ -70,7 +71,7 @@ class Learner:
             raise TypeError(f"{type(agent).__name__}.init must return a NamedTuple with a dict named weights")
         if start:
             weights = {key: start.weights.get(key, held) for key, held in state.agent.weights.items()}
-            scale = state.reward_scale and state.reward_scale._replace(moments=start.reward_moments)
+            scale = start.reward_moments and RewardScale(start.reward_moments, agent.zeros())
             state = state._replace(
                 agent=state.agent._replace(weights=weights), moments=start.moments, reward_scale=scale
             )
@@ -82,7 +83,7 @@ class Learner:
             [self._step, *(partial(self._update, update) for update in agent.updates)],
             (agent, config.target_method if hasattr(config, "target_method") else None),
             config.mode,
-            eager=[lambda _: False, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],  # type: ignore[list-item]
+            eager=[lambda _: False, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],
             recompute=is_large and config.num_envs == 1 and not agent.updates,
         )
         self._look_at_state()

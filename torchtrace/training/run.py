@@ -102,8 +102,8 @@ class Run:
     def train(self, on_log: Hook = lambda row: None) -> dict[str, Any]:
         """Train to ``config.steps``, from the folder's checkpoint if it has one. Returns the summary."""
         with ExitStack() as stack:
-            if self._only_env:
-                stack.callback(lambda: self.envs.is_open or self._only_env.close())
+            if only := self._only_env:
+                stack.callback(lambda: self.envs.is_open or only.close())
             folder = self.folder = self.folder or RunFolder.create(self.config)
             stack.enter_context(folder.locked())
             saved, finished = self._load(folder), folder.load_summary()

@@ -1,5 +1,6 @@
 """Acting on action values, and the method that backs them up, whichever view computes it."""
 
+import functools
 import inspect
 from typing import Annotated, Any, Literal
 
@@ -173,6 +174,7 @@ def find_method(name: str) -> Method:
     return method
 
 
+@functools.cache
 def _flat_options(method: Method) -> list[str]:
     """Its arguments that are set as ``sigma=``, and not as ``method_kwargs.sigma=``."""
     names = ("sigma", "form", "rho_max") if method is returns.q_sigma else ("sigma",)

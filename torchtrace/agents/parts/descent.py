@@ -35,7 +35,7 @@ class DescentOptions(StepSize):
 
 
 class Descent:
-    """Moves a network's weights against the gradient of a loss, by the optimizer that ``optimizer=`` chooses."""
+    """Moves a network's weights down a loss's gradient, by the optimizer that ``optimizer=`` chooses."""
 
     def __init__(self, network: Network, options: DescentOptions) -> None:
         self._keys, self._kind = network.trainable, options.find_optimizer(options.optimizer.name)

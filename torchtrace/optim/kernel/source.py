@@ -71,8 +71,8 @@ def write_kernel(rule: Rule, shape: Shape) -> Source:
     }
     cells = {name: f"pointer(addresses[scalars + {k}], 0)[stream]" for k, name in enumerate(shape.scalars)}
     state |= {name: Expression(f"float({cell})") for name, cell in cells.items()}
-    change, after = advance(rule, grad, transition, state, _options(shape), skip=False)
-    new = {name: Expression("{0}", after[name]) for name in state}
+    change, moved = advance(rule, grad, transition, state, _options(shape), skip=False)
+    new = {name: Expression("{0}", moved[name]) for name in state}
     if any(new[name].per_weight for name in cells):
         raise TypeError("it keeps a vector in its scalar state")
     update = Expression("{0}", change, per_weight=True)
