@@ -48,7 +48,8 @@ def steps_per_second(steps: int, task: str, width: int) -> float:
         key, explore, random_action = inputs
         q, pull_back = jax.vjp(lambda p: q_values(p, x), params)
         action = jnp.where(explore, random_action, q.argmax())
-        obs, env_state, reward, done, _ = env.step(key, env_state, action, env_params)
+        obs, env_state, reward, terminated, truncated, _ = env.step(key, env_state, action, env_params)
+        done = terminated | truncated
         obs_moments, scale = observe(obs_moments, obs)
         next_x = (obs - obs_moments[1]) * scale
         discounted = GAMMA * discounted * (1 - done) + reward

@@ -12,6 +12,7 @@ from torchtrace.cli.reading import load_config
 from torchtrace.training.config import known_keys
 
 ROOT = Path(__file__).parents[1]
+RELEASED = ROOT / "tests/released"
 
 
 def run_page(page):
@@ -32,17 +33,37 @@ def test_the_readme_example_learns():
     assert steps / 5 > 75  # a random policy lasts about 22 steps
 
 
+@pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize("page", sorted(page.name for page in (ROOT / "docs").glob("*.md")))
 def test_the_pages_python_runs_and_its_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runs.train("steps=9 evaluation.episodes=1", "runs/my-run")
     run_page(ROOT / "docs" / page)
     links = re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text(encoding="utf-8"))
-    assert [link for link in links if not (ROOT / "docs" / link).exists()] == []
+    assert [link for link in links if "://" not in link and not (ROOT / "docs" / link).exists()] == []
 
 
-def test_the_contributing_recipes_work():
-    scope, weights = run_page(ROOT / "CONTRIBUTING.md"), torch.zeros(2, requires_grad=True)
+@pytest.mark.xdist_group("docs")
+@pytest.mark.parametrize("page", sorted(page.name for page in RELEASED.glob("*.md")))
+def test_the_python_of_the_released_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runs.train("steps=9 evaluation.episodes=1", "runs/my-run")
+    assert len(run_page(RELEASED / page)) > 2
+
+
+def test_the_released_commands_are_accepted():
+    for options in (RELEASED / "commands.txt").read_text().splitlines():
+        assert load_config(*options.split()).steps
+
+
+def test_the_page_on_extending_shows_the_example_as_it_is():
+    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    for name in ("target", "rule", "agent"):
+        assert (ROOT / f"examples/gated/{name}.py").read_text(encoding="utf-8").split("\n\n\n", 1)[1] in page
+
+
+def test_the_released_recipes_work():
+    scope, weights = run_page(RELEASED / "contributing.md"), torch.zeros(2, requires_grad=True)
     optimizer = scope["ClippedTD"]([weights], lr=0.5)
     optimizer.td_loss(3 * weights[0], -7.0).backward()
     optimizer.step()

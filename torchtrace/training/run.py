@@ -102,15 +102,13 @@ class Run:
     def train(self, on_log: Hook = lambda row: None) -> dict[str, Any]:
         """Train to ``config.steps``, from the folder's checkpoint if it has one. Returns the summary."""
         with ExitStack() as stack:
-            if only := self._only_env:
-                stack.callback(lambda: self.envs.is_open or only.close())
+            stack.callback(self._close_envs)
             folder = self.folder = self.folder or RunFolder.create(self.config)
             stack.enter_context(folder.locked())
             saved, finished = self._load(folder), folder.load_summary()
             if finished and saved and finished["steps"] >= max(self.config.steps, self.envs.steps):
                 return finished
             with folder.recording_errors():
-                stack.enter_context(closing(self.envs))
                 self.open_envs()
                 if saved:
                     self._go_on_from(saved)
@@ -143,6 +141,11 @@ class Run:
                 lr = f" Most likely lr={self.config.lr:g} is too large." if hasattr(self.config, "lr") else ""
                 raise DivergedError(f"learning had diverged by step {envs.steps:,}.{lr}") from error
             raise
+
+    def _close_envs(self) -> None:
+        if self._only_env and not self.envs.is_open:
+            self._only_env.close()
+        self.envs.close()
 
     def _loop(self, folder: RunFolder, logs: Logs, on_log: Hook) -> Score:
         config, envs, score = self.config, self.envs, None
