@@ -11,7 +11,7 @@ from benchmarks.timing import row, table
 from torchtrace.cli.reading import load_config
 from torchtrace.report import write_report
 from torchtrace.training import checkpoint
-from torchtrace.training.evaluation import mean_return
+from torchtrace.training.evaluation import Judge
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.run import Run
 
@@ -85,7 +85,7 @@ def around_a_run() -> None:
                 )
                 RunFolder(copy).save_config(run.config.changed(seed=seed, n=1 + seed % 10))
             calls = (
-                lambda run=run: mean_return(run.policy(), side_by_side=True),
+                lambda run=run: Judge(None, side_by_side=True).score(run.policy()),
                 partial(checkpoint.save, first.path, run.learner.state_dict(), None),
                 partial(write_report, Path(name), Path(name, "report")),
             )

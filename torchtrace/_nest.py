@@ -1,4 +1,4 @@
-"""Nested observations: dicts and tuples of arrays.
+"""Nests: dicts and tuples of arrays. None is an empty nest.
 
 These run on every step, where ``torch.utils._pytree`` costs several times as much.
 """
@@ -15,12 +15,12 @@ def leaves(nest: Nest) -> list[Any]:
     if isinstance(nest, dict):
         nest = [nest[key] for key in sorted(nest)]
     elif not isinstance(nest, tuple):
-        return [nest]
+        return [] if nest is None else [nest]
     found = []
     for part in nest:
         if isinstance(part, _BRANCHES):
             found += leaves(part)
-        else:
+        elif part is not None:
             found.append(part)
     return found
 
@@ -32,7 +32,7 @@ def map_leaves(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
     if isinstance(nest, tuple):
         parts = [map_leaves(function, *matching) for matching in zip(nest, *others, strict=True)]
         return type(nest)(*parts) if hasattr(nest, "_fields") else tuple(parts)
-    return function(nest, *others)
+    return None if nest is None else function(nest, *others)
 
 
 def with_leaves(template: Nest, values: list[Any]) -> Nest:

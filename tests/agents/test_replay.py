@@ -37,10 +37,8 @@ def test_the_agents_ring_holds_what_the_buffer_would(options, mode, monkeypatch)
             active=~now.first,
         )
     kept = torch.arange(buffer.added - 60, buffer.added)
-    windows, expected = (
-        run.agent.storage.windows(runs.state(run).ring, kept, run.config.n),
-        buffer.windows(kept),
-    )
+    windows = run.agent.storage.windows(runs.state(run).ring, kept, run.config.n)
+    expected = buffer.windows(kept)
     assert_close(windows, {key: getattr(expected, key) for key in windows}, check_dtype=False)
     assert len(runs.state(run).ring.expiries) > room
 

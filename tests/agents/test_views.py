@@ -97,10 +97,8 @@ def test_online_n_step_control_updates_each_step_once_and_in_order(algo, n, endi
     options = f"algo={algo} online=true n={n} {TARGET} {EXPLORE} {ending} optimizer=sgd lr=0.3"
     options += f" lam={LAM}" * (n != 1)
     for steps, tables in episodes_of(options):
-        table, taken_with = (
-            tables[0].copy(),
-            [move(*s[2:], t).mu for s, t in zip(steps, tables, strict=False)],
-        )
+        table = tables[0].copy()
+        taken_with = [move(*s[2:], t).mu for s, t in zip(steps, tables, strict=False)]
         for t, (state, action, _, _) in enumerate(steps):
             moves = [move(*step[2:], table) for step in steps[t : None if n == "inf" else t + n]]
             ratios = [

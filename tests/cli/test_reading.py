@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from tests import runs
-from torchtrace.cli.reading import CONF, load_config
+from torchtrace.cli.layers import CONF
+from torchtrace.cli.reading import load_config
 from torchtrace.errors import UsageError
 from torchtrace.training.folder import RunFolder
 

@@ -146,12 +146,10 @@ def test_a_step_may_branch_on_a_number_or_a_flag(instant_compiler):
 
 
 def stateful_steps():
-    box, seen, generator, count = (
-        types.SimpleNamespace(total=torch.zeros(())),
-        [],
-        np.random.default_rng(0),
-        0,
-    )
+    box = types.SimpleNamespace(total=torch.zeros(()))
+    seen = []
+    generator = np.random.default_rng(0)
+    count = 0
 
     def counts(x):
         nonlocal count

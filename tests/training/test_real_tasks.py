@@ -6,7 +6,8 @@ import torch
 
 from tests import runs
 from tests.tasks import SPACES
-from torchtrace.cli.reading import CONF, load_config
+from torchtrace.cli.layers import CONF
+from torchtrace.cli.reading import load_config
 from torchtrace.errors import UsageError
 from torchtrace.nets.images import ImageFeatures
 from torchtrace.spaces import Field
@@ -112,10 +113,8 @@ def test_images_give_the_same_features_with_channels_first_or_last(size):
 
 
 def test_the_small_image_layer_is_a_convolution():
-    image, features = (
-        torch.rand(2, 4, 10, 10),
-        ImageFeatures(Field(*[np.zeros((4, 10, 10))] * 2), layer_norm=False),
-    )
+    image = torch.rand(2, 4, 10, 10)
+    features = ImageFeatures(Field(*[np.zeros((4, 10, 10))] * 2), layer_norm=False)
     layer = features.layers[1]
     expected = torch.conv2d(image, layer.weight.view(16, 3, 3, 4).movedim(-1, 1), layer.bias).relu()
     torch.testing.assert_close(features(image), expected.movedim(1, -1).flatten(1))

@@ -105,10 +105,8 @@ class ForwardPrediction(Prediction):
 
     def init(self) -> State:
         weights, number, obs = self.initial_weights(), self.zeros(), self.blank_input()
-        rule, numbers = (
-            self.rule.init(weights),
-            dict.fromkeys(("reward", "value", "ratio", "next_value"), number),
-        )
+        rule = self.rule.init(weights)
+        numbers = dict.fromkeys(("reward", "value", "ratio", "next_value"), number)
         step = {"obs": obs, "goal": self.zeros(2), "terminated": self.zeros(dtype=torch.bool), **numbers}
         start = (weights, rule) if self.options.redoes_updates else None
         queue = Queue.empty(step, self.options)

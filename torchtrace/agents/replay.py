@@ -110,11 +110,9 @@ class ReplayControl(Agent):
         return State(weights, weights, {}, ring, priorities, action, self.zeros(), ring.added, ring.added)
 
     def step(self, state: State, numbers: ReplayOptions, now: Now) -> tuple[State, Tensor, Metrics]:
-        envs, obs, active = (
-            torch.arange(numbers.num_envs, device=self.device),
-            leaves(now.raw.obs),
-            ~now.first,
-        )
+        envs = torch.arange(numbers.num_envs, device=self.device)
+        obs = leaves(now.raw.obs)
+        active = ~now.first
         record = dict(action=state.action, mu=state.mu, reward=now.raw.reward, terminated=now.terminated)
         ring = self.storage.append(state.ring, envs, obs, record | {"next_mask": now.mask}, active)
         ring, priorities = self.storage.begin(ring, envs, obs, now.first), state.priorities
@@ -136,29 +134,19 @@ class ReplayControl(Agent):
             return network(weights, numbers.preprocess(obs))
 
         online = partial(values, self.network, state.weights) if numbers.double_q else None
-        path = batch.trajectory(
-            partial(values, self.target, target), numbers.target_probabilities, online_net=online
-        )
+        target_net, inputs = partial(values, self.target, target), numbers.preprocess(batch.obs)
+        path = batch.trajectory(target_net, numbers.target_probabilities, online_net=online)
         grads, td_error, logged = window_gradients(
-            self.network,
-            state.weights,
-            numbers,
-            numbers.preprocess(batch.obs),
-            batch.action,
-            path,
-            batch.weights,
+            self.network, state.weights, numbers, inputs, batch.action, path, batch.weights
         )
         weights, optimizer = self.descent.step(state.weights, state.optimizer, grads, numbers)
-        priorities = state.priorities
-        if priorities is not None:
+        if state.priorities is not None:
             # A run that diverges is stopped by its weights, and must not break the tree first.
-            masses = (
-                td_error.nan_to_num().abs().clamp(max=1e20) + _PRIORITY_FLOOR
-            ) ** numbers.priority_exponent
-            priorities = priorities.with_masses(batch.indices % numbers.buffer_size, masses)
-        return State(
-            weights, target, optimizer, state.ring, priorities, state.action, state.mu, step, step - 1
-        ), logged
+            sizes = td_error.nan_to_num().abs().clamp(max=1e20) + _PRIORITY_FLOOR
+            nodes, masses = batch.indices % numbers.buffer_size, sizes**numbers.priority_exponent
+            state = state._replace(priorities=state.priorities.with_masses(nodes, masses))
+        state = state._replace(weights=weights, target=target, optimizer=optimizer)
+        return state._replace(updated_at=step, refreshed_at=step - 1), logged
 
     def make_room(self, state: State, numbers: ReplayOptions) -> tuple[State, Metrics]:
         return state._replace(ring=self.storage.grown(state.ring)), {}
@@ -167,15 +155,11 @@ class ReplayControl(Agent):
         size, count = state.ring.added.clamp(max=numbers.buffer_size), numbers.batch_size
         oldest = state.ring.added - size
         if state.priorities is None:
-            starts, weights = (
-                oldest + numbers.random.integers(size, count),
-                torch.ones(count, device=self.device),
-            )
+            starts = oldest + numbers.random.integers(size, count)
+            weights = torch.ones(count, device=self.device)
         else:
-            draws, exponent = (
-                numbers.random.uniform(state.priorities.depth, count, 1),
-                numbers.current["weight_exponent"],
-            )
+            draws = numbers.random.uniform(state.priorities.depth, count, 1)
+            exponent = numbers.current["weight_exponent"]
             starts, weights = state.priorities.sample(draws, oldest, numbers.buffer_size, exponent)
         batch = Batch(
             **self.storage.windows(state.ring, starts, numbers.n), weights=weights, gamma=numbers.gamma

@@ -9,7 +9,7 @@ from torchtrace.cli.console import plain_errors, prepare
 from torchtrace.envs.independence import check_independence
 from torchtrace.errors import UsageError
 from torchtrace.training.config import Evaluation
-from torchtrace.training.evaluation import Score, mean_return, record_episode, rms_error, true_values
+from torchtrace.training.evaluation import Judge, record_episode, true_values
 from torchtrace.training.loading import load_policy
 from torchtrace.training.policy import TrainedPolicy
 
@@ -28,21 +28,22 @@ def main() -> None:
         episodes = arguments.episodes or policy.config.evaluation.episodes or Evaluation().episodes
         changes = {"evaluation.episodes": episodes, "seed": arguments.seed}
         policy.config = policy.config.changed(**{key: value for key, value in changes.items() if value})
-        score = _score(policy)
+        score = _judge(policy).score(policy)
+        assert score is not None
         print(f"{score.name} {score.value:.6g}{score.caveat}")
         if arguments.video:
             record_episode(policy, arguments.run / "episode.mp4")
             print(f"Video: {arguments.run / 'episode.mp4'}")
 
 
-def _score(policy: TrainedPolicy) -> Score:
+def _judge(policy: TrainedPolicy) -> Judge:
     if not policy.config.evaluation.episodes:
         raise UsageError("--episodes: must be at least 1")
     with closing(policy.make_env()) as env:
         if truth := true_values(policy.model.agent, env):
-            return rms_error(policy, truth)
+            return Judge(truth, side_by_side=False)
     try:
         side_by_side = check_independence(policy.make_env, policy.task, "")
     except UsageError:  # with no training beside them, one instance at a time is right
         side_by_side = False
-    return mean_return(policy, side_by_side=side_by_side)
+    return Judge(None, side_by_side=side_by_side)

@@ -13,7 +13,8 @@ import torch
 
 from torchtrace._randomness import borrowed_globals
 from torchtrace._signals import Stopped
-from torchtrace.cli.reading import Reader
+from torchtrace.cli.layers import ConfigFiles
+from torchtrace.cli.reading import read
 from torchtrace.errors import UsageError
 from torchtrace.training.evaluation import Score
 from torchtrace.training.policy import TrainedPolicy
@@ -34,7 +35,7 @@ def train(*, on_log: Callable[[dict[str, float]], object] | None = None, **optio
     Args:
         on_log: gets each logged row: ``step``, and the values by their TensorBoard tags.
     """
-    request, threads = Reader().read(_plain(options), "train()"), torch.get_num_threads()
+    request, threads = read(ConfigFiles(), _plain(options), "train()"), torch.get_num_threads()
     try:
         with borrowed_globals(request.config.seed):
             run = Run(request.config, request.folder)

@@ -15,7 +15,8 @@ from hydra.core.utils import JobStatus
 from torchtrace._randomness import borrowed_globals
 from torchtrace.cli.arguments import as_typed, quoted, split
 from torchtrace.cli.console import command, one_line
-from torchtrace.cli.reading import Reader
+from torchtrace.cli.layers import ConfigFiles
+from torchtrace.cli.reading import Request, read_overrides
 from torchtrace.errors import UsageError
 from torchtrace.options import INCIDENTAL
 from torchtrace.spaces import Task
@@ -38,9 +39,8 @@ def sweep(sweeper: Any, arguments: list[str]) -> None:
     swept = {
         split(as_typed(str(override.input_line)))[1] for override in overrides if override.is_sweep_override()
     }
-    sources = {source.provider: source.path for source in sweeper.config.hydra.runtime.config_sources}
-    reader = Reader(sources.get("command-line"), sweeper.config.hydra.job.config_name)
-    jobs = _distinct_jobs(reader, sweeper.split_arguments(overrides, None)[0], swept)
+    files = ConfigFiles.of_launch(sweeper.config.hydra)
+    jobs = _distinct_jobs(files, sweeper.split_arguments(overrides, None)[0], swept)
     # More seeds, or another launcher, continue the same sweep.
     defining = sorted(line for line in map(as_typed, arguments) if split(line)[1] != "seed")
     root = Path(jobs[0].config.out or f"runs/sweep-{_digest(defining)}").expanduser()
@@ -56,25 +56,24 @@ def sweep(sweeper: Any, arguments: list[str]) -> None:
         raise UsageError(f"{len(failures)} of {len(jobs)} jobs failed")
 
 
-def _distinct_jobs(reader: Reader, product: Sequence[Sequence[str]], swept: set[str]) -> list[Job]:
+def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: set[str]) -> list[Job]:
     """An option applies to the jobs that use it. Those that are then the same become one."""
     jobs: dict[str, Job] = {}
-    configs: dict[tuple[str, ...], tuple[Config, Task | None]] = {}
+    requests: dict[tuple[str, ...], Request] = {}
     tasks: dict[str, Task | None] = {}
     in_vain: set[str] | None = None
     for lines in product:
         keyed = {split(line)[1]: line for line in map(as_typed, lines)}
         # Reading is slow, and the seed changes nothing else.
         shared = tuple(line for key, line in keyed.items() if key != "seed")
-        if shared not in configs or reader.refers_to_the_seed(shared):
-            config, folder, _ = reader.read_overrides(lines)
-            if folder or "out" in swept:
-                raise UsageError("resume, out: a sweep takes one out= folder, and resumes by being run again")
-            env = repr((config.env, config.env_kwargs, config.wrappers, config.device))
-            task = tasks[env] = tasks[env] if env in tasks else _task(config)
-            configs[shared] = config.changed(task), task
-        config, task = configs[shared]
-        config = config.changed(task, seed=split(keyed["seed"])[2]) if "seed" in keyed else config
+        if shared not in requests or requests[shared].has_references:
+            requests[shared] = read_overrides(files, lines)
+        config = requests[shared].config
+        if requests[shared].folder or "out" in swept:
+            raise UsageError("resume, out: a sweep takes one out= folder, and resumes by being run again")
+        env = repr((config.env, config.env_kwargs, config.wrappers, config.device))
+        task = tasks[env] = tasks[env] if env in tasks else _task(config)
+        config = config.changed(task, seed=split(keyed["seed"])[2] if "seed" in keyed else config.seed)
         ignored = config.given_in_vain()
         in_vain = ignored if in_vain is None else in_vain & ignored
         varied = [key for key in keyed if key in swept - ignored - {"seed"}]

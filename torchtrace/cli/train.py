@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from omegaconf.errors import OmegaConfBaseException
 from torchtrace._signals import Stopped
 from torchtrace.cli.arguments import hidden, register_file, split
 from torchtrace.cli.console import command, plain_errors, prepare
-from torchtrace.cli.reading import CONF, Reader, Request
+from torchtrace.cli.layers import CONF, ConfigFiles
+from torchtrace.cli.reading import Request, read_overrides
 from torchtrace.errors import UsageError
 from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
@@ -66,13 +67,12 @@ def job(composed: DictConfig) -> float:
             with folder.recording_errors():
                 run = Run(folder.load_config(), folder)
             return _train(run, in_sweep=True)
-        sources = {source.provider: source.path for source in launch.runtime.config_sources}
-        reader = Reader(sources.get("command-line"), str(launch.job.config_name))
         overrides: Any = OmegaConf.to_container(launch.overrides.task, resolve=False)
-        if launch.mode == RunMode.MULTIRUN:
-            return _train(Run(*reader.read_overrides(overrides)[:2]), in_sweep=True)
-        with plain_errors(OmegaConfBaseException):  # before Hydra adds a line of its own
-            return _train(Run(*reader.read_overrides(overrides)[:2]), in_sweep=False)
+        in_sweep = launch.mode == RunMode.MULTIRUN
+        # In a single run, before Hydra adds a line of its own.
+        with nullcontext() if in_sweep else plain_errors(OmegaConfBaseException):
+            request = read_overrides(ConfigFiles.of_launch(launch), overrides)
+            return _train(Run(request.config, request.folder), in_sweep=in_sweep)
 
 
 def _start() -> None:
@@ -81,21 +81,21 @@ def _start() -> None:
     if directory and not Path(directory).is_dir():
         raise UsageError(f"--config-dir: there is no folder {directory}")
     name = register_file(directory, arguments.config_name)
-    reader = Reader(directory, name)
+    files = ConfigFiles(directory, name)
     # The run writes its own folder, so Hydra's ways to name one mean out=.
     lines = [re.sub(r"^hydra\.(run|sweep)\.dir=", "out=", line) for line in arguments.overrides]
     if len({line for line in lines if split(line)[1] == "out"}) > 1:
         raise UsageError("out: give one folder, as out= or as hydra.run.dir=")
     if arguments.help or arguments.cfg == "job":
-        print(*[_HELP] * arguments.help, _annotated(reader.read_overrides(lines)), sep="\n")
+        print(*[_HELP] * arguments.help, _annotated(read_overrides(files, lines)), sep="\n")
         return
-    lines = [line if reader.is_hydras(split(line)[1]) else hidden(line) for line in lines]
+    lines = [line if files.is_hydras(split(line)[1]) else hidden(line) for line in lines]
     if (
         not arguments.multirun
         and not any(line.startswith("hydra.mode=") for line in lines)
         and name == "config"
     ):
-        reader.read_overrides(lines)  # for a plain error where Hydra would advise on sweeps
+        read_overrides(files, lines)  # for a plain error where Hydra would advise on sweeps
     flags = [word for word in sys.argv[1:] if word not in arguments.overrides]
     flags += [
         f"--config-name={name}",

@@ -53,7 +53,7 @@ class _Trial:
             with borrowed_globals(0):
                 for step in range(_STEPS + 1):
                     self._advance(step, seed=0)
-                    seen.append([array.tobytes() for array in leaves(self._now) if array is not None])
+                    seen.append([array.tobytes() for array in leaves(self._now)])
                     if beside:
                         with borrowed_globals(step):
                             beside._advance(step, seed=1)

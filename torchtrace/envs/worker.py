@@ -38,7 +38,7 @@ class Worker:
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         far_end.close()
-        self._cells = [array[row : row + 1] for array in leaves(timestep) if array is not None]
+        self._cells = [array[row : row + 1] for array in leaves(timestep)]
         self._row, self._deadline, self.ended = row, 0.0, True
 
     def reset(self, seed: int) -> None:
@@ -113,7 +113,7 @@ def _serve(pipe: Connection, parts: bytes, seed: int) -> None:
                     make_runner, task = pickle.loads(parts)
                     timestep = blank_timestep(task, 1)
                     runner = make_runner(Intake(task, timestep, 0))
-                    arrays = [array for array in leaves(timestep) if array is not None]
+                    arrays = leaves(timestep)
                 if name == "generators":
                     result = restore_globals(*args) if args else global_state()  # type: ignore[func-returns-value]
                 else:

@@ -200,8 +200,6 @@ def _queue(waiting: list[list[Plain]], filler: Plain, n: int | None, config: Pla
         queue[t] if t < len(queue) else filler for t in range(max(int(stored.max()), 1)) for queue in waiting
     ]
     size = (n or config["max_episode_length"] + 1) * len(waiting)
-    steps = map_leaves(
-        lambda *row: None if row[0] is None else {"rows": size, "head": torch.stack(row)}, *rows
-    )
+    steps = map_leaves(lambda *row: {"rows": size, "head": torch.stack(row)}, *rows)
     ready = (stored - (n - 1)).clamp(min=0) if n else 0 * stored
     return {"steps": steps, "learned": 0 * stored, "ready": ready, "stored": stored}

@@ -32,7 +32,7 @@ class Network:
         }
         self._own = {key: tensor for tensor, key in keys.items()}
         self.trainable = [key for key, tensor in self._own.items() if tensor.requires_grad]
-        self._buffers = {key for key, tensor in self._own.items() if not isinstance(tensor, nn.Parameter)}
+        self.buffers = {key for key, tensor in self._own.items() if not isinstance(tensor, nn.Parameter)}
 
     def init(self) -> Weights:
         return {key: tensor.detach().clone() for key, tensor in self._own.items()}
@@ -61,8 +61,7 @@ class Network:
         if self._uses_its_own:
             return self.module(inputs)
         given = {
-            path: weights[k].detach() if k in self._buffers else weights[k]
-            for path, k in self._places.items()
+            path: weights[k].detach() if k in self.buffers else weights[k] for path, k in self._places.items()
         }
         after = dict(given)
         outputs = functional_call(self.module, after, (inputs,), tie_weights=False)
@@ -91,8 +90,8 @@ class Network:
                 weights, lambda trainable: one_stream(trainable, inputs, *others)
             )
             return value.unsqueeze(0), grads
-        rows = map_leaves(lambda leaf: leaf if leaf is None else leaf.unsqueeze(1), (inputs, *others))
-        axes = map_leaves(lambda leaf: leaf if leaf is None else 0, rows)
+        rows = map_leaves(lambda leaf: leaf.unsqueeze(1), (inputs, *others))
+        axes = map_leaves(lambda leaf: 0, rows)
         over_streams = vmap(grad(one_stream, has_aux=True), (None, *axes), randomness="different")
         grads, values = over_streams({key: weights[key] for key in self.trainable}, *rows)
         return values, grads

@@ -238,10 +238,8 @@ class NStepReplayBuffer:
         record = make_record(step)
         self._ring = self._ring or self._set_up(step["obs"], record)
         check_record(record, self._ring.columns)
-        obs, ended = (
-            checked_leaves("obs", step["obs"], self._storage),
-            bool(step["terminated"] or step["truncated"]),
-        )
+        obs = checked_leaves("obs", step["obs"], self._storage)
+        ended = bool(step["terminated"] or step["truncated"])
         last_obs, had_ended, breaks = self._tails[env]
         first = step["first"]
         goes_on = last_obs == [leaf.tobytes() for leaf in obs] if first is None else not first and last_obs

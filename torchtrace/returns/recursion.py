@@ -132,10 +132,8 @@ def _compose(
         remaining >>= 1
         if not remaining:
             return result
-        offset, factor = (
-            times(factor, offset.roll(-span, -1)).add_(offset),
-            times(factor, factor.roll(-span, -1)),
-        )
+        offset = times(factor, offset.roll(-span, -1)).add_(offset)
+        factor = times(factor, factor.roll(-span, -1))
         span *= 2
 
 

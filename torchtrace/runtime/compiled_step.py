@@ -139,8 +139,6 @@ class _Variant:
         for slot, source in self._slots:
             inputs[slot] = values[source]
         outputs = run(inputs)
-        if graph.result is None:
-            return None
         return outputs[0] if graph.result == 0 else with_leaves(graph.result, outputs)
 
 

@@ -146,7 +146,7 @@ class Machine:
             return held
         if torch.compiler.is_compiling():
             raise UnsettledError(f"{path} changes from {_describe(held)} to {_describe(new)}")
-        self._reshaped |= bool(leaves(held))
+        self._reshaped |= not isinstance(held, dict) or bool(held)
         # A large new array is taken as it is, so that its untouched pages stay free.
         return map_leaves(lambda v: _copy(v) if isinstance(v, Tensor) and v.nbytes < 1 << 26 else v, new)
 

@@ -111,11 +111,7 @@ def _look_into_instance(label: str, value: Any, names: set[str]) -> Iterator[Pla
     yield label, kind
     label = label if len(label) < 30 else kind.__name__
     read = names | _mentioned_by_bases(kind)
-    slots = (
-        {name for name in read if isinstance(inspect.getattr_static(kind, name, None), MemberDescriptorType)}
-        if hasattr(kind, "__slots__")
-        else set()
-    )
+    slots = {name for name in read if isinstance(getattr(kind, name, None), MemberDescriptorType)}
     if slots:
         yield Place(label, value, slots)
         yield from ((f"{label}.{name}", getattr(value, name, None)) for name in slots)

@@ -92,11 +92,9 @@ def _put(out: Tensor, indices: list[Tensor], values: Tensor) -> list[Call]:
 
 
 def _fill_where(out: Tensor, mask: Tensor, source: Any) -> list[Call]:
-    target, values, flags = (
-        out.squeeze().numpy(),
-        _array(source, out, out.dtype),
-        _array(mask, out, mask.dtype),
-    )
+    target = out.squeeze().numpy()
+    values = _array(source, out, out.dtype)
+    flags = _array(mask, out, mask.dtype)
     if flags.ndim == 0:
         return [lambda: flags and target.__setitem__(..., values)]
     return [partial(np.copyto, target, values, "unsafe", flags)]

@@ -42,8 +42,8 @@ def trace(step: Callable[[], Any], *, for_inductor: bool = True) -> Graph:
         with holding(FUSING, for_inductor), functions, stand_ins:
             result = step()
             # A result may be one of the real tensors, whose changes only its stand-in has seen.
-            outputs = [] if result is None else [output.detach() for output in leaves(result)]
-        results.append(None if result is None else map_leaves(lambda _: 0, result))
+            outputs = [output.detach() for output in leaves(result)]
+        results.append(map_leaves(lambda _: 0, result))
         return outputs
 
     # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.

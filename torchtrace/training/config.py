@@ -4,7 +4,6 @@ import copy
 import difflib
 import functools
 from collections.abc import Iterable
-from functools import reduce
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PrivateAttr, ValidationError, create_model
@@ -116,7 +115,7 @@ class Config(AgentOptions):
         values: Any = self.plain() | {"out": self.out}
         for key, value in changes.items():
             *sections, last = key.split(".")
-            reduce(lambda part, name: part.setdefault(name, {}), sections, values)[last] = value
+            functools.reduce(lambda part, name: part.setdefault(name, {}), sections, values)[last] = value
         config = parse(values, self._given | changes.keys(), task)
         kept = {*config.plain(), *flatten(config.plain())}
         config._unused |= {key: why for key, why in self._unused.items() if key not in kept}
@@ -128,10 +127,9 @@ class Config(AgentOptions):
 
     def refuse(self, keys: Iterable[str]) -> None:
         for key in sorted(keys):
-            is_net = key.startswith("net.") and self.net.target is None
-            if key.split(".")[0] not in known_keys() | type(self).model_fields.keys() or (
-                is_net and key not in known_keys()
-            ):
+            # Only a network of the user's own has keys that we do not know.
+            name = key if key.startswith("net.") and self.net.target is None else key.partition(".")[0]
+            if name not in known_keys() | type(self).model_fields.keys():
                 raise unknown_key(key, self.flat())
             raise UsageError(f"{key}: has no effect with {self._cause(key)}")
 
@@ -147,11 +145,12 @@ def parse(values: dict[str, Any], given: Iterable[str] = (), task: Task | None =
     """
     if not isinstance(values, dict) or "agent" not in values:
         raise UsageError("this is not the config of a run: it names no agent")
-    schema = _schema(_find_agent(values).Options)
-    cause = (
-        "online=true" if schema.model_fields.keys() >= {"online"} and _is_true(values.get("online")) else None
+    agent = _find_agent(values)
+    schema, cause = (
+        _schema(agent.Options),
+        "online=true" if agent is agents.OnlineControl else f"algo={values.get('algo')}",
     )
-    unused = {key: cause or f"algo={values.get('algo')}" for key in values if key not in schema.model_fields}
+    unused = {key: cause for key in values if key not in schema.model_fields}
     unused |= _validated(schema, _without(values, unused)).unused(None)
     config = _validated(schema, _without(values, unused))
     config._unused, config._given = unused, frozenset(given)

@@ -2,7 +2,8 @@
 
 import importlib.util
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import fmean
@@ -25,6 +26,7 @@ from torchtrace.training.policy import TrainedPolicy
 _ENVS_AT_ONCE = 20
 # With no known limit, episodes are cut at the first, unless one of them ends by itself before the second.
 _USUAL_CUT, _LATEST_CUT = 10_000, 50_000
+_RECENT_EPISODES = 20
 
 TrueValues = tuple[Any, Any]
 
@@ -62,32 +64,39 @@ def true_values(agent: Agent, env: Env) -> TrueValues | None:
     return None
 
 
-def rms_error(policy: TrainedPolicy, truth: TrueValues) -> Score:
-    return Score("rms_error", float(np.sqrt(np.mean((policy.values(truth[0])[:, 0] - truth[1]) ** 2))))
+class Judge:
+    """Scores by the error if the truth is known, else by evaluation episodes, else by training's.
 
+    Args:
+        side_by_side: whether several instances of the environment may be open at once.
+    """
 
-def mean_return(
-    policy: TrainedPolicy, *, side_by_side: bool, on_step: Callable[[], None] = lambda: None
-) -> Score:
-    """Over the config's evaluation episodes, each in a new environment."""
-    config, width = policy.config, _ENVS_AT_ONCE if side_by_side else 1
-    seeds = np.random.SeedSequence([config.seed, 1]).generate_state(config.evaluation.episodes).tolist()
-    episodes: list[tuple[float, bool]] = []
-    bar = tqdm(desc="Evaluating", unit="step", unit_scale=True, delay=2, disable=None, leave=False)
+    def __init__(self, truth: TrueValues | None, *, side_by_side: bool) -> None:
+        self._truth, self._width = truth, _ENVS_AT_ONCE if side_by_side else 1
+        self.recent_returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
 
-    def count(steps: int) -> None:
-        bar.update(steps)
-        on_step()
-
-    with borrowed_globals(config.seed), bar:
-        for start in range(0, len(seeds), width):
-            episodes += _play(policy, seeds[start : start + width], count)
-    totals, cuts = zip(*episodes, strict=True)
-    return Score("eval_return", fmean(totals), sum(cuts))
+    def score(self, policy: TrainedPolicy, signals: Sequence[int] = ()) -> Score | None:
+        """None if something arrives in ``signals`` before the episodes are over."""
+        if self._truth:
+            errors = policy.values(self._truth[0])[:, 0] - self._truth[1]
+            return Score("rms_error", float(np.sqrt(np.mean(errors**2))))
+        config = policy.config
+        if not config.evaluation.episodes:
+            return Score("training_return", fmean(self.recent_returns or [math.nan]))
+        seeds = np.random.SeedSequence([config.seed, 1]).generate_state(config.evaluation.episodes).tolist()
+        episodes: list[tuple[float, bool]] = []
+        bar = tqdm(desc="Evaluating", unit="step", unit_scale=True, delay=2, disable=None, leave=False)
+        with borrowed_globals(config.seed), bar:
+            for start in range(0, len(seeds), self._width):
+                episodes += _play(policy, seeds[start : start + self._width], bar, signals)
+                if signals:
+                    return None
+        totals, cuts = zip(*episodes, strict=True)
+        return Score("eval_return", fmean(totals), sum(cuts))
 
 
 def _play(
-    policy: TrainedPolicy, seeds: list[int], on_step: Callable[[int], object]
+    policy: TrainedPolicy, seeds: list[int], bar: "tqdm[Any]", signals: Sequence[int]
 ) -> list[tuple[float, bool]]:
     """Each episode's return, and whether it was cut."""
     now, limit = blank_timestep(policy.task, len(seeds)), _known_limit(policy)
@@ -100,10 +109,12 @@ def _play(
             runners[row].reset(seed)
 
         def play_on(rows: Any, until: int) -> list[int]:
-            while rows := [row for row in rows if not runners[row].ended and runners[row].length < until]:
+            while not signals and (
+                rows := [r for r in rows if not runners[r].ended and runners[r].length < until]
+            ):
                 for row, action in zip(rows, policy.decide(now, rows), strict=True):
                     runners[row].step(action)
-                on_step(len(rows))
+                bar.update(len(rows))
             return [row for row, runner in enumerate(runners) if not runner.ended]
 
         def results() -> list[tuple[float, bool]]:

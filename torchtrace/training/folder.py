@@ -87,11 +87,9 @@ class RunFolder:
             raise UsageError(f"{self.config_file}: {error}") from error
 
     def load_latest_config(self) -> Config:
-        return (
-            self.load_config()
-            if self.latest() == self.path
-            else parse(checkpoint.load(self.latest())["config"])
-        )
+        if self.latest() == self.path:
+            return self.load_config()
+        return parse(checkpoint.load(self.latest())["config"])
 
     def latest(self) -> Path:
         """The folder with the latest checkpoint."""

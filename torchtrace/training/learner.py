@@ -51,8 +51,8 @@ class Learner:
         self.preprocess = Preprocessor(agent.task.observation).to(device)
         self._numbers = config.with_numbers(lambda _, value: torch.tensor(value, device=device))
         # On the CPU these are the environments' own arrays, so nothing is copied.
-        self._on_host = map_leaves(lambda a: a if a is None else torch.from_numpy(a), timestep)
-        self._timestep = map_leaves(lambda t: t if t is None else t.to(device), self._on_host)
+        self._on_host = map_leaves(torch.from_numpy, timestep)
+        self._timestep = map_leaves(lambda t: t.to(device), self._on_host)
         if start:
             for network in agent.networks:
                 network.load(start.weights)
@@ -97,9 +97,7 @@ class Learner:
         if self._is_on_host:
             calls[0]()
         else:
-            map_leaves(
-                lambda held, new: held if held is None else held.copy_(new), self._timestep, self._on_host
-            )
+            map_leaves(Tensor.copy_, self._timestep, self._on_host)
             calls[0]()
             self.actions[:] = self.state.action.cpu().numpy()
         while due := self._due():
@@ -116,7 +114,8 @@ class Learner:
         return self.machine.drain_metrics() | current | self.agent.gauges(state.agent)
 
     def is_finite(self) -> bool:
-        return all(weight.isfinite().all() for weight in self.state.agent.weights.values())
+        buffers = {key for network in self.agent.networks for key in network.buffers}
+        return all(w.isfinite().all() for key, w in self.state.agent.weights.items() if key not in buffers)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -4,9 +4,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from torchtrace._nest import leaves
+from torchtrace._nest import map_leaves
 from torchtrace._randomness import borrowed_globals
 from torchtrace._saving import from_plain, to_plain
 from torchtrace.agents import Agent
@@ -66,11 +67,7 @@ def _learned(saved: dict[str, Any], agent: Agent, config: Config) -> Learned:
     moments = Preprocessor(agent.task.observation).init(device, normalize=config.standardises)
     scale = RewardScale.empty(1, device).moments if config.scales_rewards else None
     theirs = (state["moments"], state["reward_scale"] and state["reward_scale"]["moments"])
-    shapes = [
-        [getattr(leaf, "shape", None) for leaf in leaves(each)]
-        for each in (to_plain((moments, scale)), theirs)
-    ]
-    if shapes[0] != shapes[1]:
+    if map_leaves(np.shape, to_plain((moments, scale))) != map_leaves(np.shape, theirs):
         raise UsageError(
             "the saved normalisers do not fit: use the same normalize options and kind of observation"
         )

@@ -82,16 +82,12 @@ class TrainedPolicy:
     @torch.no_grad()
     def decide(self, timestep: TimeStep, rows: list[int]) -> Any:
         """The environments' actions for these rows."""
-        obs, mask = self._tensors(
-            map_leaves(lambda array: array if array is None else array[rows], timestep[:2])
-        )
+        obs, mask = self._tensors(map_leaves(lambda array: array[rows], timestep[:2]))
         return self.task.env_actions(self.model.agent.best_action(self.model(obs), mask).cpu().numpy())
 
     def _tensors(self, arrays: Nest) -> Nest:
         device = self.model.agent.device
-        return map_leaves(
-            lambda array: array if array is None else torch.tensor(array, device=device), arrays
-        )
+        return map_leaves(lambda array: torch.tensor(array, device=device), arrays)
 
 
 class _CopyingWithoutGradient(TorchFunctionMode):

@@ -3,9 +3,9 @@
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -19,12 +19,14 @@ from torchtrace._arrays import find_device
 from torchtrace._signals import HeldSignals
 from torchtrace.envs.group import EnvGroup
 from torchtrace.envs.independence import check_independence
+from torchtrace.envs.intake import Intake
+from torchtrace.envs.make import Env
 from torchtrace.envs.runner import Runner
 from torchtrace.errors import DivergedError, UsageError
-from torchtrace.training import checkpoint, evaluation
+from torchtrace.training import checkpoint
 from torchtrace.training.building import build_agent, describe_task, env_factory
 from torchtrace.training.config import Config, parse, refuse_changes
-from torchtrace.training.evaluation import Score
+from torchtrace.training.evaluation import Judge, Score, true_values
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.learner import Learner
 from torchtrace.training.loading import load_start
@@ -36,11 +38,6 @@ log = logging.getLogger(__name__)
 Hook = Callable[[dict[str, float]], object]
 
 _SECONDS_BETWEEN_REDRAWS = 0.25
-_RECENT_EPISODES = 20
-
-
-class _Interrupted(BaseException):
-    """A signal came during an evaluation."""
 
 
 class Run:
@@ -63,41 +60,30 @@ class Run:
             start = None if folder and folder.checkpoint_file.exists() else load_start(self.agent, config)
             seed = int(np.random.SeedSequence([config.seed, 3]).generate_state(1, np.uint64)[0] >> 2)
             self.learner = Learner(self.agent, config, self.envs.timestep, seed, start)
-            self._truth = evaluation.true_values(self.agent, env)
-            evaluates = self._truth is None and config.evaluation.episodes > 0
+            truth = true_values(self.agent, env)
+            evaluates = truth is None and config.evaluation.episodes > 0
             # Where one instance is enough, no other is ever made.
             self._only_env = env if config.num_envs == 1 and not evaluates else None
             if self._only_env:
                 stack.pop_all()
         shares_a_process = config.num_envs > 1 and config.vectorization == "sync"
         advice = "use evaluation.episodes=0" + (" vectorization=async" if shares_a_process else "")
-        self._side_by_side = (evaluates or shares_a_process) and check_independence(
-            self.make_env, task, advice
-        )
+        is_independent = (evaluates or shares_a_process) and check_independence(self.make_env, task, advice)
+        self._judge = Judge(truth, side_by_side=is_independent)
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
-        self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._is_under_way, self._owes_a_score = False, False
 
     def policy(self) -> TrainedPolicy:
         """As it is now. It does not follow later learning."""
         state = self.learner.state
-        unit = float(state.reward_scale.unit) if state.reward_scale else 1.0
-        return TrainedPolicy(
-            self.config, Model(self.agent, state.agent.weights, state.moments), unit, self.make_env
-        )
+        model, scale = Model(self.agent, state.agent.weights, state.moments), state.reward_scale
+        return TrainedPolicy(self.config, model, float(scale.unit) if scale else 1.0, self.make_env)
 
     def open_envs(self) -> None:
-        only, make_env, keys, limit = (
-            self._only_env,
-            self.make_env,
-            self.config.log_info,
-            self.agent.episode_limit,
-        )
-        self.envs.open(
-            lambda intake: Runner(only or make_env(), intake, keys, limit),
-            asynchronous=self.config.vectorization == "async",
-        )
+        make_env = (lambda env=self._only_env: env) if self._only_env else self.make_env
+        runner = partial(_runner, make_env, self.config.log_info, self.agent.episode_limit)
+        self.envs.open(runner, asynchronous=self.config.vectorization == "async")
 
     def train(self, on_log: Hook = lambda row: None) -> dict[str, Any]:
         """Train to ``config.steps``, from the folder's checkpoint if it has one. Returns the summary."""
@@ -121,7 +107,7 @@ class Run:
                 folder.finish(self.config, summary)
         return summary
 
-    def advance(self, until: int, stop: list[int] | tuple[()] = ()) -> None:
+    def advance(self, until: int, stop: Sequence[int] = ()) -> None:
         """Step to ``until``, or until something arrives in ``stop``."""
         learner, envs = self.learner, self.envs
         try:
@@ -149,7 +135,7 @@ class Run:
 
     def _loop(self, folder: RunFolder, logs: Logs, on_log: Hook) -> Score:
         config, envs, score = self.config, self.envs, None
-        logged = (envs.steps, self.seconds)
+        self._last_logged = (envs.steps, self.seconds)
         periods = (config.log_every, -(-config.steps // config.evaluation.times), config.checkpoint_every)
         logs.hyperparameters(config.flat())
         bar = tqdm(
@@ -160,19 +146,11 @@ class Run:
                 log_at, score_at, save_at = (min((envs.steps // p + 1) * p, config.steps) for p in periods)
                 row: dict[str, float] = {}
                 if not self._owes_a_score:
-                    show_at = (
-                        envs.steps + 1 + int(envs.steps / (self.seconds or 1) * _SECONDS_BETWEEN_REDRAWS)
-                    )
-                    self._timed_advance(min(log_at, score_at, save_at, show_at), held, logs, bar)
+                    self._timed_advance(min(log_at, score_at, save_at), held.received, logs, bar)
                     self._owes_a_score = envs.steps >= score_at
-                    if envs.steps >= log_at:
-                        speed = (envs.steps - logged[0]) / (self.seconds - logged[1])
-                        row, logged = (
-                            self.learner.metrics() | {"charts/SPS": speed},
-                            (envs.steps, self.seconds),
-                        )
+                    row = self._metrics() if envs.steps >= log_at else {}
                 saves = envs.steps >= save_at or self._owes_a_score
-                if self._owes_a_score and (score := self._score(held.received)):
+                if self._owes_a_score and (score := self._judge.score(self.policy(), held.received)):
                     row[score.tag], self._owes_a_score = score.value, False
                 if row:
                     logs.scalars(envs.steps, row)
@@ -183,39 +161,26 @@ class Run:
                     held.release(f"Stopped and saved at step {envs.steps:,}.")
         if unseen := set(config.log_info) - logs.info_keys:
             log.warning("log_info: no episode ended with %s in its info.", " or ".join(sorted(unseen)))
-        score = score or self._score([])
+        score = score or self._judge.score(self.policy())
         assert score is not None
         return score
 
-    def _timed_advance(self, until: int, held: HeldSignals, logs: Logs, bar: "tqdm[Any]") -> None:
-        backend, envs = self.learner.machine.backend, self.envs
-        started = time.perf_counter() - backend.seconds
-        self.advance(until, held.received)
+    def _timed_advance(self, until: int, signals: list[int], logs: Logs, bar: "tqdm[Any]") -> None:
+        """Stops sooner if the progress bar is due."""
+        backend, envs, recent = self.learner.machine.backend, self.envs, self._judge.recent_returns
+        started, speed = time.perf_counter() - backend.seconds, envs.steps / (self.seconds or 1)
+        self.advance(min(until, envs.steps + 1 + int(speed * _SECONDS_BETWEEN_REDRAWS)), signals)
         logs.episodes(envs.episodes)
-        self._recent.extend(episode.total_reward for _, episode in envs.episodes)
+        recent.extend(episode.total_reward for _, episode in envs.episodes)
         envs.episodes.clear()
-        if self._recent:
-            bar.set_postfix_str(f"return {fmean(self._recent):.4g}", refresh=False)
+        if recent:
+            bar.set_postfix_str(f"return {fmean(recent):.4g}", refresh=False)
         bar.update(envs.steps - bar.n)
         self.seconds += time.perf_counter() - backend.seconds - started
 
-    def _score(self, signals: list[int]) -> Score | None:
-        """None if a signal cuts it short."""
-
-        def heed_signals() -> None:
-            if signals:
-                raise _Interrupted
-
-        if self._truth:
-            return evaluation.rms_error(self.policy(), self._truth)
-        if not self.config.evaluation.episodes:
-            return Score("training_return", fmean(self._recent) if self._recent else math.nan)
-        try:
-            return evaluation.mean_return(
-                self.policy(), side_by_side=self._side_by_side, on_step=heed_signals
-            )
-        except _Interrupted:
-            return None
+    def _metrics(self) -> dict[str, float]:
+        (steps, seconds), self._last_logged = self._last_logged, (self.envs.steps, self.seconds)
+        return self.learner.metrics() | {"charts/SPS": (self.envs.steps - steps) / (self.seconds - seconds)}
 
     def _summary(self, score: Score) -> dict[str, Any]:
         backend = self.learner.machine.backend
@@ -235,7 +200,7 @@ class Run:
             "generators": _randomness.global_state(),
             "log_sizes": logs.sizes(),
             "seconds": self.seconds,
-            "recent": list(self._recent),
+            "recent": list(self._judge.recent_returns),
             "owes_a_score": self._owes_a_score,
         }
         checkpoint.save(folder.place_to_save(), state, self.envs.snapshot())
@@ -258,7 +223,7 @@ class Run:
         except ValueError as error:
             raise UsageError(f"the checkpoint does not fit the agent as it is now: {error}") from error
         self.envs.steps, self.seconds, self._owes_a_score = steps, saved["seconds"], saved["owes_a_score"]
-        self._recent.extend(saved["recent"])
+        self._judge.recent_returns.extend(saved["recent"])
         return saved
 
     def _go_on_from(self, saved: dict[str, Any]) -> None:
@@ -270,3 +235,7 @@ class Run:
             log.info("This environment cannot be saved, so its open episode ends here, as at a time limit.")
         _randomness.restore_globals(saved["generators"])
         self.learner.finish_updates(end_episodes=not self._is_under_way)
+
+
+def _runner(make_env: Callable[[], Env], log_info: list[str], limit: int | None, intake: Intake) -> Runner:
+    return Runner(make_env(), intake, log_info, limit)

@@ -67,10 +67,8 @@ class Control(Exploration):
     @model_validator(mode="before")
     @classmethod
     def _take_defaults_from_the_method(cls, values: dict[str, Any]) -> dict[str, Any]:
-        name, given = (
-            values.get("method", cls.model_fields["method"].default),
-            values.get("method_kwargs", {}),
-        )
+        name = values.get("method", cls.model_fields["method"].default)
+        given = values.get("method_kwargs", {})
         if not isinstance(name, str) or not isinstance(given, dict):
             return values
         method = find_method(name)
@@ -81,28 +79,28 @@ class Control(Exploration):
         return {key: own[key] for key in flat if key in own} | values | {"method_kwargs": kwargs}
 
     def schedules(self) -> dict[str, Schedule]:
-        sigma = Schedule(self.sigma, self.sigma if self.sigma_final is None else self.sigma_final)
-        return super().schedules() | (
-            {"sigma": sigma} if "sigma" in _flat_options(self.target_method) else {}
-        )
+        schedules = super().schedules()
+        if "sigma" in _flat_options(self.target_method):
+            schedules["sigma"] = Schedule(
+                self.sigma, self.sigma if self.sigma_final is None else self.sigma_final
+            )
+        return schedules
 
     def unused(self, task: Task | None) -> dict[str, str]:
-        method, cause = self.target_method, f"method={self.method}"
-        flat, policy = _flat_options(method), f"target_policy={self.target_policy}"
-        unused = (
+        method, flat = self.target_method, _flat_options(self.target_method)
+        keys = [key for key in ("sigma", "form", "rho_max") if key not in flat]
+        keys += [f"method_kwargs.{key}" for key in self.method_kwargs if not takes(method.coefficients, key)]
+        if "sigma" not in flat:
+            keys.append("sigma_final")
+        if not self.method_reads("next_pi"):
+            keys += ["target_policy", "target_epsilon", "temperature"]
+        policy = f"target_policy={self.target_policy}"
+        return (
             super().unused(task)
-            | {key: cause for key in ("sigma", "form", "rho_max") if key not in flat}
-            | without_effect("sigma" not in flat, cause, "sigma_final")
-            | {
-                f"method_kwargs.{key}": cause
-                for key in self.method_kwargs
-                if not takes(method.coefficients, key)
-            }
             | without_effect(self.target_policy != "epsilon_greedy", policy, "target_epsilon")
             | without_effect(self.target_policy != "softmax", policy, "temperature")
+            | dict.fromkeys(keys, f"method={self.method}")
         )
-        keys = ("target_policy", "target_epsilon", "temperature")
-        return unused | without_effect(not self.method_reads("next_pi"), cause, *keys)
 
     @property
     def target_method(self) -> Method:
@@ -113,11 +111,9 @@ class Control(Exploration):
         ones, flag = torch.ones(1, 2), torch.tensor([False])
         fields: dict[str, Any] = dict(next_pi=ones / 2, next_action=flag.long(), next_mu=ones[:, 0] / 2)
         del fields[field]
+        path = Trajectory(reward=ones[:, 0], terminated=flag, truncated=~flag, next_q=ones, **fields)
         try:
-            self._backup(
-                Trajectory(reward=ones[:, 0], terminated=flag, truncated=~flag, next_q=ones, **fields),
-                self.sigma,
-            )
+            self._backup(path, self.sigma)
         except MissingFieldError:
             return True
         except Exception as error:

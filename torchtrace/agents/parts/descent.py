@@ -1,5 +1,6 @@
 """A torch optimizer, as part of an agent's state."""
 
+from collections import defaultdict
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -38,14 +39,21 @@ class Descent:
     """Moves a network's weights down a loss's gradient, by the optimizer that ``optimizer=`` chooses."""
 
     def __init__(self, network: Network, options: DescentOptions) -> None:
-        self._keys, self._kind = network.trainable, options.find_optimizer(options.optimizer.name)
-        self._kwargs = {
-            key: tuple(v) if isinstance(v, list) else v for key, v in options.optimizer.kwargs.items()
-        }
-        weights = network.init()
-        # The foreach kernels refuse a step size that is a tensor.
+        kind, self._keys, weights = (
+            options.find_optimizer(options.optimizer.name),
+            network.trainable,
+            network.init(),
+        )
         params = [weights[key].requires_grad_() for key in self._keys]
-        self._optimizer = construct(self._kind, params, self._kwargs, lr=options.lr, foreach=False)
+        kwargs = {key: tuple(v) if isinstance(v, list) else v for key, v in options.optimizer.kwargs.items()}
+        # The foreach kernels refuse a step size that is a tensor.
+        self._optimizer = construct(kind, params, kwargs, lr=options.lr, foreach=False)
+        if len(self._optimizer.param_groups) > 1:
+            raise UsageError(
+                f"optimizer: {kind.__name__} makes several parameter groups, and training has one"
+            )
+        # A few, such as Adagrad, make their state in their constructor.
+        self._first_state = {"each": tuple(self._optimizer.state.get(p, {}) for p in params), "group": {}}
 
     def step(
         self, weights: Weights, state: DescentState, grads: Weights, numbers: DescentOptions
@@ -55,33 +63,26 @@ class Descent:
             shrink = (numbers.max_grad_norm / (norm + 1e-6)).clamp(max=1)
             grads = {key: grad * shrink for key, grad in grads.items()}
         # The optimizer works in place, so it is lent copies.
-        state = map_leaves(_copy, state)
-        params = {key: weights[key].clone() for key in self._keys}
-        for key, param in params.items():
+        state = map_leaves(_copy, state or self._first_state)
+        params = [weights[key].clone() for key in self._keys]
+        for key, param in zip(self._keys, params, strict=True):
             param.grad = grads[key]
-        optimizer, own = self._optimizer, (self._optimizer.state, self._optimizer.param_groups)
-        if len(own[1]) > 1:
-            raise UsageError(
-                f"optimizer: {self._kind.__name__} makes several parameter groups, and training has one"
-            )
-        group = own[1][0] | state.get("group", {}) | {"lr": numbers.current["learning_rate"]}
-        optimizer.param_groups = [group | {"params": list(params.values())}]
-        optimizer.state = type(own[0])(dict)
-        # A few, such as Adagrad, make their state in their constructor.
-        each = state["each"] if state else [map_leaves(_copy, own[0].get(p, {})) for p in own[1][0]["params"]]
-        optimizer.state.update(zip(params.values(), each, strict=True))
+        optimizer = self._optimizer
+        own_state, own_groups = optimizer.state, optimizer.param_groups
+        given = own_groups[0] | {"lr": numbers.current["learning_rate"], "params": params}
+        optimizer.state = defaultdict(dict, zip(params, state["each"], strict=True))
+        optimizer.param_groups = [given | state["group"]]
         try:
             optimizer.step()
-            after = optimizer.param_groups[0]
-            changed = {k: v for k, v in after.items() if k in state.get("group", ()) or group.get(k) is not v}
-            each = tuple(dict(optimizer.state[param]) for param in params.values())
+            changed = {
+                k: v
+                for k, v in optimizer.param_groups[0].items()
+                if k in state["group"] or v is not given.get(k)
+            }
+            state = {"each": tuple(dict(optimizer.state[param]) for param in params), "group": changed}
         finally:
-            optimizer.state, optimizer.param_groups = own
-        changed.pop("params")
-        return weights | {key: param.detach() for key, param in params.items()}, {
-            "each": each,
-            "group": changed,
-        }
+            optimizer.state, optimizer.param_groups = own_state, own_groups
+        return weights | {key: param.detach() for key, param in zip(self._keys, params, strict=True)}, state
 
 
 def _copy(leaf: Any) -> Any:

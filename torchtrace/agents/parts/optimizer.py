@@ -52,9 +52,8 @@ class StepSize(AgentOptions):
         return ({} if lr is None else {"lr": lr}) | values | {"optimizer": {"name": name} | kwargs}
 
     def schedules(self) -> dict[str, Schedule]:
-        return super().schedules() | {
-            "learning_rate": Schedule(self.lr, self.lr * self.lr_final, rewinds=True)
-        }
+        step_size = Schedule(self.lr, self.lr * self.lr_final, rewinds=True)
+        return super().schedules() | {"learning_rate": step_size}
 
     def unused(self, task: Task | None) -> dict[str, str]:
         return super().unused(task) | self._not_taken("optimizer", self.optimizer.kwargs)

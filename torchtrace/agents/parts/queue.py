@@ -48,12 +48,8 @@ class Queue(NamedTuple):
         """``example`` is a step of every environment."""
         length = options.horizon or options.max_episode_length + 1
 
-        def rows(leaf: Tensor | None) -> Tensor | None:
-            return (
-                leaf
-                if leaf is None
-                else zeros((length * len(leaf), *leaf.shape[1:]), leaf.dtype, leaf.device)
-            )
+        def rows(leaf: Tensor) -> Tensor:
+            return zeros((length * len(leaf), *leaf.shape[1:]), leaf.dtype, leaf.device)
 
         counts = torch.zeros(3, options.num_envs, dtype=torch.int64, device=leaves(example)[0].device)
         return cls(map_leaves(rows, example), *counts)
@@ -62,7 +58,7 @@ class Queue(NamedTuple):
         """With the step that led to ``now``."""
         goes_on, envs = ~now.first, torch.arange(len(now.first), device=now.first.device)
         rows, stored = self._rows(self.stored * goes_on, envs), (self.stored + 1) * goes_on
-        steps = map_leaves(lambda held, new: held if held is None else put(held, rows, new), self.steps, step)
+        steps = map_leaves(lambda held, new: put(held, rows, new), self.steps, step)
         waiting = 0 if n is None else (stored - (n - 1)).clamp(min=0)
         return Queue(steps, self.learned * goes_on, torch.where(now.ended, stored, waiting), stored)
 
@@ -91,11 +87,11 @@ class Queue(NamedTuple):
 
     def trimmed(self) -> "Queue":
         rows = (int(self.stored.max()) + 1) * len(self.stored)
-        return self._replace(steps=map_leaves(lambda held: held if held is None else held[:rows], self.steps))
+        return self._replace(steps=map_leaves(lambda held: held[:rows], self.steps))
 
     def _rows(self, times: Tensor, envs: Tensor) -> Tensor:
         return (times * len(self.stored) + envs) % len(leaves(self.steps)[0])
 
 
 def rows_of(steps: Nest, rows: Tensor) -> Nest:
-    return map_leaves(lambda held: held if held is None else take(held, rows), steps)
+    return map_leaves(lambda held: take(held, rows), steps)

@@ -1,6 +1,7 @@
 """A step rule and its traces, as part of an agent's state."""
 
 import inspect
+import math
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -56,10 +57,8 @@ class Traces:
     """
 
     def __init__(self, network: Network, options: Any, **changes: Any) -> None:
-        kind, streams = (
-            options.find_optimizer(options.optimizer.name),
-            changes.pop("streams", options.num_envs),
-        )
+        kind = options.find_optimizer(options.optimizer.name)
+        streams = changes.pop("streams", options.num_envs)
         self._keys, self._streams = network.trainable, (streams,) if streams > 1 else ()
         trace = changes.pop("trace") if "trace" in changes else options.trace
         if trace not in kind.trace_kinds:
@@ -79,13 +78,9 @@ class Traces:
 
     def init(self, weights: Weights) -> TraceState:
         tensors = [weights[key] for key in self._keys]
-        copies = (len(self._rule.weight_state) + 1) * (*self._streams, 1)[0]
-        check_memory(
-            "the traces",
-            copies * sum(t.nbytes for t in tensors),
-            "lower num_envs or net.hidden",
-            tensors[0].device,
-        )
+        size = sum(tensor.nbytes for tensor in tensors) * math.prod(self._streams)
+        needed = size * (len(self._rule.weight_state) + 1)  # the gradients take as much again
+        check_memory("the traces", needed, "lower num_envs or net.hidden", tensors[0].device)
         return functional.initial_state(self._rule, tensors, self._streams)
 
     def step(
@@ -129,9 +124,8 @@ class Traces:
             [options] * len(self._keys),
             streams=bool(self._streams),
         )
-        return weights | {
-            key: weights[key] + move for key, move in zip(self._keys, moves, strict=True)
-        }, traces
+        moved = {key: weights[key] + move for key, move in zip(self._keys, moves, strict=True)}
+        return weights | moved, traces
 
     def norm(self, traces: TraceState) -> float:
         """The trace's Euclidean norm, averaged over the environments."""

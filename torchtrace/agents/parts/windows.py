@@ -11,7 +11,7 @@ from torchtrace.agents.parts.control import Control, Epsilon
 from torchtrace.agents.parts.descent import DescentOptions
 from torchtrace.agents.parts.queue import Horizon
 from torchtrace.nets.network import Network, Weights
-from torchtrace.options import Fraction, without_effect
+from torchtrace.options import Fraction
 from torchtrace.policies import select_action
 from torchtrace.returns import Trajectory, importance_weights, q_sigma
 from torchtrace.returns.recursion import scan
@@ -30,17 +30,15 @@ class WindowOptions(Horizon, Control, DescentOptions):
     online: bool = False
 
     def unused(self, task: Task | None) -> dict[str, str]:
-        # At n = 1 nothing is carried, and the default form of Q(σ) has σ only in its carry.
-        in_the_carry = ("sigma", "sigma_final") if self.form == "control_variate" else ()
-        return (
-            without_effect(self.n == 1, "n=1", "lam")
-            | without_effect(self.n == 1 and self.method == "expected_sarsa", "n=1", "importance_sampling")
-            | without_effect(self.n == 1 and self.target_method is q_sigma, "n=1", "rho_max", *in_the_carry)
-            | without_effect(
-                self.method not in ("sarsa", "expected_sarsa"), f"method={self.method}", "importance_sampling"
-            )
-            | super().unused(task)
-        )
+        unused = {}
+        if self.n == 1:  # nothing is carried
+            keys = ["lam", "importance_sampling"] if self.method == "expected_sarsa" else ["lam"]
+            if self.target_method is q_sigma:
+                keys += ["rho_max"] if self.form == "sampled" else ["rho_max", "sigma", "sigma_final"]
+            unused = dict.fromkeys(keys, "n=1")
+        if self.method not in ("sarsa", "expected_sarsa"):
+            unused["importance_sampling"] = f"method={self.method}"
+        return unused | super().unused(task)
 
     @property
     def has_stored_ratios(self) -> bool:
@@ -71,7 +69,5 @@ def window_gradients(
     q, grads = network.loss_gradients(weights, inputs, loss)
     value, ones = select_action(q, action), torch.ones_like(path.reward)
     length = scan(ones, numbers.lam * backup.carry, ones, stop=path.ended, n=None)[:, 0]
-    logged = metrics.errors(target - value, value * numbers.reward_unit) | metrics.backups(
-        length, path, backup.carry
-    )
-    return grads, target - value, logged
+    logged = metrics.errors(target - value, value * numbers.reward_unit)
+    return grads, target - value, logged | metrics.backups(length, path, backup.carry)
