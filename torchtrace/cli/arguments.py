@@ -73,6 +73,9 @@ def register_file(directory: str | None, name: str | None) -> str:
     values |= {key: texts[key] for key in PATH_KEYS if isinstance(values.get(key), int | float)}
     if migrations.is_stored_config(values):
         values = migrations.config(values) | {"format": migrations.FORMAT}
+    sweeper = values.get("hydra", {}).get("sweeper", {})
+    if sweeper.get("params"):
+        sweeper["params"] = {hidden(f"{key}=")[:-1]: value for key, value in sweeper["params"].items()}
     defaults = values.pop("defaults", None) or []
     defaults = [
         *([] if "config" in defaults else ["config"]),

@@ -11,8 +11,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Compare the runs under a folder, in tables and plots.")
     parser.add_argument("folder", type=Path, help="searched for runs, at any depth")
     parser.add_argument("--out", type=Path, help="where to write (default: FOLDER/report)")
+    parser.add_argument("--metric", help="a logged tag, such as losses/td_error (default: each run's score)")
     arguments = parser.parse_args()
-    out = arguments.out or arguments.folder / "report"
     with plain_errors():
-        print(write_report(arguments.folder, out))
-    print(f"Written to {out}")
+        report = write_report(arguments.folder, arguments.out, arguments.metric)
+    print(f"{report.text}\nWritten to {report.folder}")

@@ -56,6 +56,18 @@ def sweep(sweeper: Any, arguments: list[str]) -> None:
         raise UsageError(f"{len(failures)} of {len(jobs)} jobs failed")
 
 
+def trial_folder(config: Config) -> RunFolder | None:
+    """Under ``out``, and named for its options, so that a trial that comes up again is not run again."""
+    if config.out is None:
+        return None
+    folder = RunFolder(Path(config.out, f"trial-{_digest((config.identity(), config.seed))}"))
+    return (
+        folder
+        if folder.config_file.exists()
+        else RunFolder.create(config.model_copy(update={"out": str(folder)}))
+    )
+
+
 def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: set[str]) -> list[Job]:
     """An option applies to the jobs that use it. Those that are then the same become one."""
     jobs: dict[str, Job] = {}

@@ -1,11 +1,12 @@
 """``torchtrace-train`` and ``python train.py``."""
 
 import gc
+import math
 import os
 import re
 import shlex
 import sys
-from contextlib import chdir, nullcontext
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +20,21 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchtrace._signals import Stopped
-from torchtrace.cli.arguments import hidden, register_file, split
+from torchtrace.cli.arguments import hidden, quote_path, register_file, split
 from torchtrace.cli.console import command, plain_errors, prepare
 from torchtrace.cli.layers import CONF, ConfigFiles
 from torchtrace.cli.reading import Request, read_overrides
-from torchtrace.errors import UsageError
+from torchtrace.cli.sweep import trial_folder
+from torchtrace.errors import DivergedError, UsageError
 from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.run import Run
 
-_LAUNCHERS = {"joblib": "hydra-joblib-launcher", "submitit": "hydra-submitit-launcher"}
+_PLUGINS = {
+    "joblib": "hydra-joblib-launcher",
+    "submitit": "hydra-submitit-launcher",
+    "optuna": "hydra-optuna-sweeper",
+}
 _HELP = """\
 Train an agent. Options are KEY=VALUE:
 
@@ -68,11 +74,28 @@ def job(composed: DictConfig) -> float:
                 run = Run(folder.load_config(), folder)
             return _train(run, in_sweep=True)
         overrides: Any = OmegaConf.to_container(launch.overrides.task, resolve=False)
-        in_sweep = launch.mode == RunMode.MULTIRUN
-        # In a single run, before Hydra adds a line of its own.
-        with nullcontext() if in_sweep else plain_errors(OmegaConfBaseException):
-            request = read_overrides(ConfigFiles.of_launch(launch), overrides)
-            return _train(Run(request.config, request.folder), in_sweep=in_sweep)
+        files = ConfigFiles.of_launch(launch)
+        if launch.mode == RunMode.MULTIRUN:
+            return _trial(read_overrides(files, overrides), launch.sweeper.get("direction"))
+        with plain_errors(OmegaConfBaseException):  # before Hydra adds a line of its own
+            request = read_overrides(files, overrides)
+            return _train(Run(request.config, request.folder), in_sweep=False)
+
+
+def _trial(request: Request, direction: object) -> float:
+    """A job of another sweeper, such as Optuna's. If it diverges, it gets the worst score."""
+    run, minimises = Run(request.config), "min" in str(direction)
+    if direction is not None and minimises != run.scores_an_error:
+        wanted = "minimize" if run.scores_an_error else "maximize"
+        raise UsageError(
+            f"hydra.sweeper.direction: set it to {wanted}, or the search will look for the worst run"
+        )
+    run.folder = trial_folder(run.config)
+    try:
+        return _train(run, in_sweep=True)
+    except DivergedError as error:
+        print(f"{run.folder}: {error}", file=sys.stderr)
+        return math.inf if minimises else -math.inf
 
 
 def _start() -> None:
@@ -89,6 +112,10 @@ def _start() -> None:
     if arguments.help or arguments.cfg == "job":
         print(*[_HELP] * arguments.help, _annotated(read_overrides(files, lines)), sep="\n")
         return
+    # Where other sweepers leave their own results.
+    root = next(
+        (split(quote_path(line))[2] for line in lines if split(line)[1] == "out" and "${" not in line), "null"
+    )
     lines = [line if files.is_hydras(split(line)[1]) else hidden(line) for line in lines]
     if (
         not arguments.multirun
@@ -102,7 +129,12 @@ def _start() -> None:
         f"--config-path={CONF}",
         *([f"--config-dir={directory}"] if directory else []),
     ]
-    sys.argv[1:] = [*flags, *lines, "hydra.run.dir=.", "hydra.sweep.dir=runs"]
+    sys.argv[1:] = [
+        *flags,
+        *lines,
+        "hydra.run.dir=.",
+        f"hydra.sweep.dir={root if root not in ('null', '') else 'runs'}",
+    ]
     hydra.main(str(CONF), "config", version_base="1.3")(job)()
 
 
@@ -146,8 +178,8 @@ def _annotated(request: Request) -> str:
 
 def _reworded(message: str) -> UsageError:
     """Hydra answers an unknown choice with its whole search path."""
-    launcher = re.search(r"Could not (?:find|load) 'hydra/launcher/(joblib|submitit)", message)
-    if launcher:
-        package = _LAUNCHERS[launcher[1]]
-        return UsageError(f"hydra/launcher: needs the package {package}: pip install {package}")
+    plugin = re.search(r"Could not (?:find|load) '(hydra/\w+)/(joblib|submitit|optuna)", message)
+    if plugin:
+        package = _PLUGINS[plugin[2]]
+        return UsageError(f"{plugin[1]}: needs the package {package}: pip install {package}")
     return UsageError(message.partition("Config search path")[0])

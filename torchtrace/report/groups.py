@@ -1,27 +1,34 @@
 """Finds runs, and groups those that differ only in their seeds."""
 
-import warnings
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from torchtrace.errors import UsageError
+from torchtrace.report.curves import TRAINING_RETURN, logged_tags, read_curve
 from torchtrace.training.config import stored_identity
 from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
 
 # Asked first whether they tell groups apart, since they explain most other differences.
 _LEADING = ("env", "algo", "method", "preset", "optimizer.name", "net.kind", "n", "sigma", "lam", "lr")
-_BINS = 25
 
 
 class Finished(NamedTuple):
     score: float
     curve: NDArray[Any]
-    """The mean training return in equal spans of steps; NaN before the first episode's end."""
+    folder: str
+
+    @property
+    def mean(self) -> float:
+        """The mean height of the curve, which tells runs apart when all end at the same score."""
+        logged = self.curve[~np.isnan(self.curve)]
+        return float(logged.mean()) if len(logged) else math.nan
 
 
 class Problem(NamedTuple):
@@ -35,10 +42,12 @@ class Group:
     options: dict[str, Any]
     label: dict[str, Any] = field(default_factory=dict)
     """The options that tell it from the other groups. One that means nothing to it is absent."""
-    metric: str = "eval_return"
+    metric: str = ""
+    """What the scores are, or nothing if no run has finished."""
+    curve_tag: str = TRAINING_RETURN
     runs: dict[int, Finished] = field(default_factory=dict)
-    failed: int = 0
-    unfinished: int = 0
+    uncounted: list[tuple[int, Problem]] = field(default_factory=list)
+    """By seed."""
 
     @property
     def scores(self) -> list[float]:
@@ -46,54 +55,82 @@ class Group:
 
     @property
     def training_returns(self) -> list[float]:
-        """The mean height of each run's curve, which tells runs apart when all end at the same score."""
-        with warnings.catch_warnings(action="ignore"):  # a run in which no episode ended gives NaN
-            return [float(np.nanmean(run.curve)) for run in self.runs.values()]
+        return [run.mean for run in self.runs.values()]
+
+    @property
+    def sign(self) -> int:
+        """−1 where a lower score is better."""
+        return -1 if "error" in self.metric or "loss" in self.metric else 1
+
+    @property
+    def task(self) -> str:
+        own = [f"{key}={value}" for key, value in self.label.items() if key != "env" and is_of_the_task(key)]
+        return ", ".join([self.options["env"], *own])
+
+    def count(self, status: str) -> int:
+        return sum(problem.status == status for _, problem in self.uncounted)
 
 
-def collect(root: Path) -> tuple[list[Group], list[Problem]]:
-    """Every run under ``root`` is either counted in a group or listed as a problem."""
+def is_of_the_task(key: str) -> bool:
+    return key.partition(".")[0] in ("env", "env_kwargs", "wrappers")
+
+
+def collect(root: Path, metric: str | None = None) -> tuple[list[Group], list[Problem]]:
+    """Every run under ``root`` is either counted in a group or listed as a problem.
+
+    Args:
+        metric: a logged tag to take the place of the runs' own scores and curves.
+    """
     paths = sorted({file.parent for name in ("config.yaml", "episodes.csv") for file in root.rglob(name)})
     if not paths:
         raise UsageError(f"there are no runs under {root}")
     groups: dict[str, Group] = {}
     problems = []
     for path in paths:
+        name = str(path.relative_to(root))
         try:
-            problem = _add(groups, RunFolder(path))
-        except (ValueError, OSError, KeyError, TypeError) as error:
-            problem = ("unreadable", str(error))
-        if problem:
-            problems.append(Problem(str(path.relative_to(root)), *problem))
+            problem = _add(groups, RunFolder(path), name, metric)
+        except (ValueError, OSError, KeyError, TypeError, DecodeError) as error:
+            problem = Problem(name, "unreadable", str(error))
+        problems += [problem] if problem else []
+    lacking = [problem.run for problem in problems if problem.status == "not logged"]
+    if lacking and not any(group.runs for group in groups.values()):
+        tags = ", ".join(sorted(logged_tags(RunFolder(root / lacking[0]))))
+        raise UsageError(f"metric: no run logged {metric!r}; choose from {tags}")
     return _labelled(list(groups.values())), problems
 
 
-def _add(groups: dict[str, Group], folder: RunFolder) -> tuple[str, str] | None:
+def _add(groups: dict[str, Group], folder: RunFolder, name: str, metric: str | None) -> Problem | None:
     values = folder.load_values()
     options, summary, seed = stored_identity(values), folder.load_summary(), values["seed"]
-    group = groups.setdefault(repr(options), Group(options))
+    group = groups.setdefault(repr(sorted(options.items())), Group(options))
+
+    def uncounted(status: str, detail: str) -> Problem:
+        group.uncounted.append((seed, Problem(name, status, detail)))
+        return group.uncounted[-1][1]
+
     if summary is None and folder.error_file.exists():
-        group.failed += 1
-        return "failed", folder.error_file.read_text(encoding="utf-8")
+        return uncounted("failed", folder.error_file.read_text(encoding="utf-8"))
     if summary is None:
-        group.unfinished += 1
-        return "unfinished", "stopped or still running" if folder.episodes_file.exists() else "not started"
+        return uncounted(
+            "unfinished", "stopped or still running" if folder.episodes_file.exists() else "not started"
+        )
     if seed in group.runs:
-        return "repeated", f"seed {seed} of these options is already counted"
-    group.metric, score, _ = Score.in_summary(summary)
-    group.runs[seed] = Finished(score, _curve(folder, options["steps"], summary["steps"]))
+        return uncounted("repeated", f"seed {seed} of these options is already counted")
+    own = Score.in_summary(summary)
+    # A prediction run's return is that of a fixed policy, and says nothing of its learning.
+    usual = (
+        own.tag if own.name == "rms_error" else "losses/td_error" if values["agent"] == "prediction" else None
+    )
+    tag = metric or usual or TRAINING_RETURN
+    curve = read_curve(folder, tag, options["steps"], summary["steps"])
+    score = own.value
+    if metric or tag == "losses/td_error":
+        own, score = own._replace(name=tag), next(iter(curve[~np.isnan(curve)][::-1]), math.nan)
+    if math.isnan(score):
+        return uncounted("not logged", f"it has no {own.name}")
+    group.metric, group.curve_tag, group.runs[seed] = own.name, tag, Finished(float(score), curve, name)
     return None
-
-
-def _curve(folder: RunFolder, steps: int, last: int) -> NDArray[Any]:
-    with warnings.catch_warnings(action="ignore"):  # a continuing task has no rows
-        step, total = np.loadtxt(folder.episodes_file, delimiter=",", skiprows=1, usecols=(0, 1), ndmin=2).T
-    step, total = step[step <= last], total[step <= last]  # the rest are of an unfinished extension
-    bins = np.minimum((step - 1) * _BINS // steps, _BINS - 1).astype(int)
-    counts, sums = np.bincount(bins, minlength=_BINS), np.bincount(bins, total, _BINS)
-    means = np.divide(sums, counts, out=np.full(_BINS, np.nan), where=counts > 0)
-    # A span in which no episode ends repeats the one before.
-    return means[np.maximum.accumulate(np.arange(_BINS) * (counts > 0))]
 
 
 def _labelled(groups: list[Group]) -> list[Group]:
@@ -103,9 +140,17 @@ def _labelled(groups: list[Group]) -> list[Group]:
     def distinct(keys: list[str]) -> int:
         return len({repr([group.options.get(key) for key in keys]) for group in groups})
 
-    for key in dict.fromkeys([*_LEADING, *(key for group in groups for key in group.options)]):
+    keys = list(dict.fromkeys([*_LEADING, *(key for group in groups for key in group.options)]))
+    for key in keys:
         if distinct([*chosen, key]) > distinct(chosen):
             chosen.append(key)
+    # In a search, one drawn number tells all the trials apart, but the others were varied too.
+    kinds = [key for key in chosen if not any(is_number(group.options.get(key)) for group in groups)]
+    chosen += [
+        key
+        for key in keys
+        if key not in chosen and distinct([*kinds, key]) > max(distinct(kinds), len(groups) / 2)
+    ]
     for group in groups:
         values = {key: group.options[key] for key in chosen or ["algo"] if key in group.options}
         group.label = {
@@ -114,8 +159,12 @@ def _labelled(groups: list[Group]) -> list[Group]:
     return sorted(groups, key=lambda group: [_order(group.label.get(key)) for key in chosen])
 
 
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
 def _order(value: Any) -> tuple[float, str]:
-    return (value, "") if isinstance(value, int | float) else (np.inf, str(value))
+    return (value, "") if is_number(value) else (np.inf, str(value))
 
 
 def label_keys(groups: list[Group]) -> list[str]:

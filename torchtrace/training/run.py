@@ -69,6 +69,7 @@ class Run:
         shares_a_process = config.num_envs > 1 and config.vectorization == "sync"
         advice = "use evaluation.episodes=0" + (" vectorization=async" if shares_a_process else "")
         is_independent = (evaluates or shares_a_process) and check_independence(self.make_env, task, advice)
+        self.scores_an_error = truth is not None
         self._judge = Judge(truth, side_by_side=is_independent)
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
