@@ -40,6 +40,12 @@ class Reassigning(Plain):
         return outputs
 
 
+class Clamping(Plain):
+    def forward(self, obs):
+        self.body[0].weight.data = self.body[0].weight.data.clamp(-0.3, 0.3)
+        return self.body(obs)
+
+
 class Noisy(Plain):
     def forward(self, obs):
         return self.body(obs + np.random.normal())

@@ -11,10 +11,11 @@ import psutil
 import torch
 from torch import Tensor
 
+from torchtrace._nest import map_leaves
 from torchtrace.errors import UsageError, first_line
 
 Array = Any
-"""A NumPy array or a tensor."""
+"""A NumPy array or a tensor. ``take`` and ``put`` also work on nests of them."""
 
 OVERWRITING = ContextVar("overwriting", default=False)
 """Set while the runtime runs a step whose result is about to replace the old state."""
@@ -34,6 +35,8 @@ def holding(flag: ContextVar[bool], value: bool = True) -> Iterator[None]:
 def take(array: Array, rows: Any) -> Array:
     if isinstance(array, np.ndarray):
         return array.take(rows, 0)
+    if not isinstance(array, Tensor):
+        return map_leaves(lambda leaf: take(leaf, rows), array)
     rows = torch.as_tensor(rows, device=array.device)
     return array.index_select(0, rows.reshape(-1)).view(rows.shape + array.shape[1:])
 
@@ -43,6 +46,8 @@ def put(array: Array, rows: Any, values: Any) -> Array:
     if isinstance(array, np.ndarray):
         array[rows] = values
         return array
+    if not isinstance(array, Tensor):
+        return map_leaves(lambda leaf, new: put(leaf, rows, new), array, values)
     rows = torch.as_tensor(rows, device=array.device)
     values = torch.as_tensor(values).to(array).expand(rows.shape + array.shape[1:])
     array = array if OVERWRITING.get() else array.clone()

@@ -98,8 +98,13 @@ def is_path(name: object) -> bool:
 def find(key: str, path: str) -> object:
     try:
         return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"{key}: cannot import {path!r}: {error}") from error
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        cause = (
+            "it was defined in a script or a notebook; move it into a module"
+            if str(path).startswith("__main__")
+            else error
+        )
+        raise UsageError(f"{key}: cannot import {path!r}: {cause}") from error
 
 
 def find_class(key: str, path: str, base: type[T]) -> type[T]:

@@ -65,6 +65,7 @@ def test_it_resumes_loads_and_is_reported(options, tmp_path):
             (f"{algo} net=tests.parts.Reassigning", "assigns to its buffer scale")
             for algo in ("algo=q_lambda", REPLAY)
         ),
+        ("algo=q_lambda net=tests.parts.Clamping", "assigns to a tensor's .data"),
         ("algo=q_lambda net=tests.parts.Noisy", "global random generator"),
         (f"{REPLAY} optimizer=tests.parts.CountingSGD", "changes from 2 to 3"),
     ],
@@ -125,6 +126,9 @@ def test_their_numbers_are_inputs_of_one_graph(options, key, monkeypatch):
         ("method=os.system", "method: 'os.system' is not one of"),
         ("method=examples.gated.gated_q method_kwargs.xi=1", "method_kwargs.xi: has no effect"),
         ("method=examples.gated.gated_q method_kwargs.chi=high", "chi should be a number"),
+        ("method=examples.gated.gated_q method_kwargs.chii=1", "did you mean method_kwargs.chi"),
+        ("method=examples.gated.gated_q chi=1", "did you mean method_kwargs.chi"),
+        ("algo=q_lambda optimizer=examples.gated.BoundedTD optimizer.bta=1", "did you mean optimizer.beta"),
         ("method=examples.gated.gated_q sigma=1", "sigma: has no effect"),
         ("algo=q_lambda optimizer=tests.parts.SignMomentum", "is not a subclass of TraceOptimizer"),
         ("optimizer=examples.gated.BoundedTD", "needs a torch optimizer"),

@@ -188,3 +188,28 @@ def test_a_stored_config_takes_the_default_of_an_option_that_it_lacks(tmp_path):
 def test_every_algo_takes_every_preset_with_discrete_actions(preset):
     for algo in {file.stem for file in CONF.glob("algo/*.yaml")} - {"own"}:
         assert load_config(f"algo={algo}", f"preset={preset}").algo == algo
+
+
+@pytest.mark.parametrize("entry", ["base", "/config", "config.yaml"])
+def test_a_file_may_reach_our_config_by_any_way(cli, entry):
+    Path("base.yaml").write_text("defaults: [config, _self_]\n")
+    Path("mine.yaml").write_text(f"defaults: [{entry}, _self_]\nn: 2\n")
+    cli(f"--config-dir . --config-name mine {TINY} ++hydra.run.dir=run")
+    assert identity("run")["n"] == 2
+
+
+def test_a_name_given_beside_its_group_wins():
+    assert load_config("optimizer=adamw", "optimizer.name=NAdam").flat()["optimizer.name"] == "NAdam"
+
+
+def test_a_sweep_takes_globs_and_passes_no_other_run_off_as_its_own(cli):
+    cli(f"-m algo=glob(sarsa*) {TINY} out=sweep")
+    assert folders("sweep") == ["algo=sarsa,seed=0", "algo=sarsa_lambda,seed=0"]
+    for options, cause in [
+        ("algo=glob(sarsa*) steps=10 out=sweep", "was started with 20"),
+        ("seed=range(0)", "no jobs"),
+        ("n=2,3 out=other/${n}", "a sweep takes one folder"),
+        ("wrappers=[{_target_:3}]", "1 of 1 jobs failed"),
+    ]:
+        with pytest.raises(SystemExit, match=cause):
+            cli(f"-m {TINY} {options}")

@@ -99,7 +99,9 @@ def test_a_saved_buffer_continues_exactly():
         ({"mu": None}, "mu must be given with every step"),
         ({"reward": np.nan}, "reward must be finite"),
         ({"reward": [1, 2]}, "set num_envs"),
-        ({"action": 0.5}, "action must be an index"),
+        ({"action": 0.5}, "action does not fit int64"),
+        ({"action": -1}, "action must be an index"),
+        ({"extras": {"h": 1}}, "extras must be given with every step"),
         ({"next_obs": [1, 2, 3]}, "next_obs has shape"),
         ({"next_obs": [0.5, 1]}, "does not fit int64"),
     ],
@@ -126,8 +128,8 @@ def test_what_is_missing_is_never_assumed():
     with pytest.raises(ValueError, match="empty"):
         buffer.sample(1)
     buffer.add([0.0, 0.0], 0, 1, [0.0, 0.0], False, False)
-    with pytest.raises(TypeError, match=r"returns\.peng"):
-        buffer.sample(1).targets(returns.n_step_return, worth)
+    with pytest.raises(ValueError, match=r"returns\.peng"):
+        buffer.sample(1).targets(returns.n_step_return, lambda obs: obs)
     with pytest.raises(ValueError, match="pass mu= to add"):
         buffer.sample(1).targets(returns.retrace, worth, EpsilonGreedy(0.1))
 

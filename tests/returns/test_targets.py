@@ -87,7 +87,11 @@ def test_leading_dimensions_are_independent_and_results_have_no_gradient(name):
     names = [
         field.name for field in dataclasses.fields(paths[0]) if getattr(paths[0], field.name) is not None
     ]
-    fields = {key: torch.stack([getattr(p, key) for p in paths]).unflatten(0, (2, 3)) for key in names}
+    fields = {
+        key: torch.stack([getattr(p, key) for p in paths]).unflatten(0, (2, 3))
+        for key in names
+        if key != "time_dim"
+    }
     for key in ("reward", "next_q", "next_pi"):
         fields[key].requires_grad_()
     result = METHODS[name](returns.Trajectory(**fields), gamma=0.9, n=3)

@@ -2,6 +2,7 @@
 
 import random
 import types
+from collections import deque
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_a_change_is_followed(change, monkeypatch):
         CHANGES[change](learner)
         results.append(learner.run(range(3, 7)))
     assert_close(*results, rtol=1e-4, atol=1e-5)
-    assert learner.step._variants
+    assert learner.step._backend.mode == "tape"
 
 
 def test_what_the_step_does_not_use_may_change_freely():
@@ -133,7 +134,9 @@ def test_a_number_that_keeps_changing_is_refused_or_runs_eagerly(instant_compile
     ],
 )
 def test_numbers_arrays_and_lists_are_inputs(kind, instant_compiler):
-    step = CompiledStep(lambda x: 2 * (x[0] if isinstance(x, tuple) or x.ndim else x))
+    step = CompiledStep(
+        lambda x: torch.full((), 2.0) * (x[0] if isinstance(x, tuple) or getattr(x, "ndim", 0) else x)
+    )
     assert [step(kind(x)).item() for x in (1.0, 2.0, 3.0)] == [2, 4, 6]
     assert len(instant_compiler) == 1
 
@@ -199,4 +202,103 @@ def test_a_torch_optimizer_sets_itself_up_and_is_then_traced():
             step(torch.arange(3.0) + t)
         results.append(weight)
     assert_close(*results)
-    assert step._variants
+    assert step._backend.mode == "tape"
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [
+        (lambda x, n: x * 10**-n, [2, 3]),
+        (lambda x, now: x * (now - 1700000000.0), [0.0, 1700000001.0]),
+        (lambda x, gamma: (1 - gamma) * x, [0.5, 0.99999999]),
+        (lambda x, gamma: x.double() * gamma, [0.99, 0.1]),
+        (lambda x, n: x * {1: 5.0, 2: 7.0}.get(n, 1.0), [1, 2]),
+        (lambda x, n: x * isinstance(n, float), [1.0, 2.0]),
+        (lambda x, reward: torch.tensor([reward, 1.0]) @ torch.stack([x, x]), [1.0, 2.0]),
+        (
+            lambda x, parts: {"z": torch.cat(list(parts.values())), "a": x},
+            [{"z": torch.ones(1), "a": torch.zeros(1)}],
+        ),
+        (lambda x, y: torch.linalg.vector_norm(x * y, dtype=torch.float64), [torch.ones(3)]),
+    ],
+)
+def test_arguments_mean_what_they_do_eagerly(function, calls):
+    step, x = CompiledStep(function, "tape"), torch.ones(())
+    for argument in calls:
+        result, expected = step(x, argument), function(x, argument)
+        assert_close(result, expected, rtol=1e-6, atol=0)
+        assert not isinstance(result, dict) or list(result) == list(expected)
+    assert step._backend.mode == "tape"
+
+
+def test_a_name_that_matches_by_chance_may_change(instant_compiler):
+    class Trainer:
+        def __init__(self):
+            self.step, self.obs, self.inner = 0, torch.zeros(1), types.SimpleNamespace(step=lambda x: x + 1)
+
+        def learn(self, batch):
+            return self.inner.step(batch["obs"])
+
+    trainer = Trainer()
+    step = CompiledStep(trainer.learn)
+    for trainer.step in range(9):
+        trainer.obs = torch.full([1], trainer.step)
+        assert step({"obs": trainer.obs}) == trainer.step + 1
+    assert len(instant_compiler) == 1
+
+
+def test_a_counter_that_matters_only_later_is_still_followed():
+    clock = types.SimpleNamespace(steps=0)
+    step, results = CompiledStep(lambda x: x * (clock.steps > 6), "tape"), []
+    for clock.steps in range(9):
+        results.append(step(torch.ones(())).item())
+    assert results == [0] * 7 + [1] * 2
+
+
+def test_training_and_evaluation_may_take_turns(instant_compiler):
+    net = nn.BatchNorm1d(1)
+    step = CompiledStep(net)
+    for turn in range(12):
+        net.train(turn % 2 == 0)
+        assert (step(torch.tensor([[1.0], [3.0]])).sum().abs() < 1e-4) == net.training
+    assert len(instant_compiler) == 2
+
+
+def other_hard_steps():
+    weight, table, source = torch.full([2], 2.0, requires_grad=True), torch.ones(1), iter([1.0, 2, 3, 4])
+    holder, recent = types.SimpleNamespace(), deque([0] * 2000, 2000)
+
+    def clamps(x):
+        weight.data = (weight.data * 0.5).clamp(max=3)
+        return x * weight.sum()
+
+    def descends(x):
+        weight.data -= x
+        return weight.sum()
+
+    def names(x):
+        setattr(holder, f"h{0}", getattr(holder, f"h{0}", 0) + x)
+        return getattr(holder, f"h{0}")
+
+    return {
+        "assigns data": clamps,
+        "changes data": descends,
+        "reads a list": lambda x: x * table.add_(1).tolist()[0],
+        "makes a tensor": lambda x: x * torch.tensor([table.add_(1)[0], 1.0]).sum(),
+        "makes a name": names,
+        "advances": lambda x: x * next(source),
+        "fills a long queue": lambda x: recent.append(recent[-1] + 1) or x * recent[-1],
+    }
+
+
+@pytest.mark.parametrize("name", other_hard_steps())
+def test_other_hard_steps_give_the_eager_result(name):
+    steps = [CompiledStep(other_hard_steps()[name], mode) for mode in (False, "tape")]
+    eager, taped = ([step(torch.ones(())).item() for _ in range(4)] for step in steps)
+    assert eager == taped
+
+
+def test_an_argument_may_be_the_state_itself():
+    total = torch.zeros(1)
+    step = CompiledStep(lambda x: (x.add_(1), total.add_(10))[1].clone(), "tape")
+    assert [step(total).item() for _ in range(3)] == [11, 22, 33]

@@ -10,7 +10,7 @@ from torchtrace import CompiledStep, TDLambda
 
 
 def is_taped(step):
-    return step._backend.mode == "tape" and bool(step._variants)
+    return step._backend.mode == "tape" and any(step._variants.values())
 
 
 OPERATIONS = [

@@ -15,6 +15,7 @@ from tests import runs
 from tests.optim.helpers import BUILDERS, network, through_disk, train
 from torchtrace import NStepReplayBuffer
 from torchtrace.cli.reading import load_config
+from torchtrace.replay import Batch
 from torchtrace.report.groups import collect
 from torchtrace.training import checkpoint
 from torchtrace.training.folder import RunFolder
@@ -60,7 +61,7 @@ def test_a_stopped_run_keeps_every_window_and_priority(name):
     saved = checkpoint.load(FORMAT_1 / "stopped" / name)
     run.learner.load_state_dict(saved["learner"])
     windows = run.agent.storage.windows(runs.state(run).ring, expected["indices"], run.config.n)
-    assert_close(windows, {key: expected[key] for key in windows}, check_dtype=False)
+    assert_close(windows, {key: expected.get(key) for key in windows}, check_dtype=False)
     if priorities := saved["agent"]["buffer"]["priorities"]:
         known = expected["indices"][expected["indices"] < priorities["known"]] % 16
         assert_close(runs.state(run).priorities.sums[0][known], priorities["masses"][known].float())
@@ -88,5 +89,5 @@ def test_buffer_state_continues(name):
     buffer.load_state_dict(through_disk(opened.state_dict()))
     for step in saved["later_steps"]:
         buffer.add(*step)
-    assert_close(buffer.windows(saved["later_windows"]["indices"])._asdict(), saved["later_windows"])
-    assert_close(buffer.sample(16)._asdict(), saved["later_sample"])
+    assert_close(buffer.windows(saved["later_windows"]["indices"]), Batch(**saved["later_windows"]))
+    assert_close(buffer.sample(16), Batch(**saved["later_sample"]))

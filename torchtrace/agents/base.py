@@ -109,8 +109,6 @@ class Agent:
     Options: ClassVar[type[AgentOptions]] = AgentOptions
     takes_box_actions: ClassVar[bool] = False
 
-    network: Network
-    """What ``outputs`` calls, and ``policy.model`` holds."""
     updates: Sequence[Update] = ()
     episode_limit: int | None = None
     """The longest episode that the agent can hold."""
@@ -137,8 +135,8 @@ class Agent:
         return state
 
     def outputs(self, weights: Weights, inputs: Nest) -> Tensor:
-        """What evaluation acts on."""
-        return self.network(weights, inputs)
+        """What evaluation acts on: by default the first network's."""
+        return self.networks[0](weights, inputs)
 
     def values(self, weights: Weights, inputs: Nest) -> Tensor:
         """What ``policy.values`` gives, in the units that the agent learns."""
@@ -153,6 +151,8 @@ class Agent:
 
     def add_network(self, name: str, module: nn.Module | int) -> Network:
         """A module of your own, or the one that ``net=`` chooses, with that many outputs."""
+        if name in (network.name for network in self.networks):
+            raise UsageError(f"algo: {type(self).__name__} has two networks named {name!r}")
         if isinstance(module, int):
             module = self.options.net.build(self.task, module)
         self.networks.append(Network(name, module.to(self.device)))

@@ -118,7 +118,7 @@ class ReplayControl(Agent):
         ring, priorities = self.storage.begin(ring, envs, obs, now.first), state.priorities
         if priorities is not None:
             size = numbers.buffer_size
-            nodes = torch.where(active, numbered(state.ring.added, active)[0] % size, size)
+            nodes = torch.where(active, numbered(state.ring.added, active, envs)[0] % size, size)
             priorities = priorities.with_masses(nodes, priorities.highest * active)
         action, mu = numbers.choose(self.network(state.weights, now.obs), now.mask)
         return state._replace(ring=ring, priorities=priorities, action=action, mu=mu), action, {}

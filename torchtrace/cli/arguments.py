@@ -78,9 +78,18 @@ def register_file(directory: str | None, name: str | None) -> str:
         sweeper["params"] = {hidden(f"{key}=")[:-1]: value for key, value in sweeper["params"].items()}
     defaults = values.pop("defaults", None) or []
     defaults = [
-        *([] if "config" in defaults else ["config"]),
+        *([] if _includes_ours(defaults, path.parent) else ["config"]),
         *defaults,
         *([] if "_self_" in defaults else ["_self_"]),
     ]
     ConfigStore.instance().store("your file", {"defaults": defaults, **values})
     return "your file"
+
+
+def _includes_ours(defaults: list[Any], directory: Path, depth: int = 0) -> bool:
+    names = [entry.removeprefix("/").removesuffix(".yaml") for entry in defaults if isinstance(entry, str)]
+    files = [file for name in names if (file := directory / f"{name}.yaml").is_file() and depth < 10]
+    nested: list[Any] = [OmegaConf.to_container(OmegaConf.load(file)) for file in files]
+    return "config" in names or any(
+        _includes_ours(each.get("defaults", []), directory, depth + 1) for each in nested
+    )

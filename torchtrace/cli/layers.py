@@ -93,6 +93,7 @@ class ConfigFiles:
             is_chosen = group in values
             if not is_chosen and values.get(key) is None:
                 continue
+            named = values.get(key) if key != group else None
             name = str((values.pop(group) if is_chosen else values[key]) or "none")
             is_label = is_file and (
                 group == "preset" or (group == "algo" and values.keys() & {"agent", "method"})
@@ -109,6 +110,8 @@ class ConfigFiles:
                 raise UsageError(f"{group}: there is no {name!r}; choose from {names}")
             else:  # a label of the user's own, or a class of torch's
                 values[key] = name
+            if is_chosen and named is not None:  # as in optimizer=adamw optimizer.name=NAdam
+                values[key] = named
         return choices, values
 
     def _agents_choices(

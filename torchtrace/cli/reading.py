@@ -91,7 +91,8 @@ def _merged(entries: list[tuple[str, Any]]) -> DictConfig:
             raise UsageError(f"{key}: is a path, so write it in quotes; got {value!r}")
         if value is _UNSET:
             section, _, name = key.rpartition(".")
-            (OmegaConf.select(merged, section) or {}).pop(name, None)
+            if isinstance(holder := OmegaConf.select(merged, section), DictConfig):
+                holder.pop(name, None)
         else:
             OmegaConf.update(merged, key, value)
     return merged

@@ -35,14 +35,15 @@ class Job(NamedTuple):
 
 def sweep(sweeper: Any, arguments: list[str]) -> None:
     """Run what is left of the sweep on the launcher of ``sweeper``, Hydra's basic one."""
+    arguments = list(map(as_typed, arguments))
     overrides = OverridesParser.create(sweeper.hydra_context.config_loader).parse_overrides(arguments)
-    swept = {
-        split(as_typed(str(override.input_line)))[1] for override in overrides if override.is_sweep_override()
-    }
+    swept = {override.key_or_group for override in overrides if override.is_sweep_override()}
     files = ConfigFiles.of_launch(sweeper.config.hydra)
-    jobs = _distinct_jobs(files, sweeper.split_arguments(overrides, None)[0], swept)
+    jobs = _distinct_jobs(
+        files, [job for batch in sweeper.split_arguments(overrides, None) for job in batch], swept
+    )
     # More seeds, or another launcher, continue the same sweep.
-    defining = sorted(line for line in map(as_typed, arguments) if split(line)[1] != "seed")
+    defining = sorted(line for line in arguments if split(line)[1] != "seed")
     root = Path(jobs[0].config.out or f"runs/sweep-{_digest(defining)}").expanduser()
     due = _prepare_folders(jobs, root)
     log.info("%d jobs in %s: %d finished, %d to run.", len(jobs), root, len(jobs) - len(due), len(due))
@@ -75,7 +76,7 @@ def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: 
     tasks: dict[str, Task | None] = {}
     in_vain: set[str] | None = None
     for lines in product:
-        keyed = {split(line)[1]: line for line in map(as_typed, lines)}
+        keyed = {split(line)[1]: line for line in lines}
         # Reading is slow, and the seed changes nothing else.
         shared = tuple(line for key, line in keyed.items() if key != "seed")
         if shared not in requests or requests[shared].has_references:
@@ -92,6 +93,10 @@ def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: 
         name = ",".join([*(keyed[key].lstrip("+") for key in varied), f"seed={config.seed}"])
         circumstances = [keyed[key] for key in varied if key in config.marked(INCIDENTAL)]
         jobs.setdefault(repr((config.identity(), config.seed, circumstances)), Job(_safe(name), config, task))
+    if not jobs:
+        raise UsageError("the sweep has no jobs: one of its ranges or choices is empty")
+    if len({job.config.out for job in jobs.values()}) > 1:
+        raise UsageError("out: a sweep takes one folder, and names its jobs' folders by itself")
     config.refuse(in_vain or ())
     return list(jobs.values())
 
@@ -109,8 +114,7 @@ def _prepare_folders(jobs: list[Job], root: Path) -> list[RunFolder]:
     for folder, (_, config, task) in zip(folders, jobs, strict=True):
         if folder.config_file.exists():
             saved = folder.load_config().changed(task)
-            # A job may since have been given more steps.
-            refuse_changes(saved, config, extend=saved.steps > config.steps, place=folder.path)
+            refuse_changes(saved, config, extend=folder.was_extended_from(config), place=folder.path)
     due = []
     for folder, (_, config, _) in zip(folders, jobs, strict=True):
         if not folder.config_file.exists():

@@ -106,7 +106,7 @@ def _start() -> None:
     name = register_file(directory, arguments.config_name)
     files = ConfigFiles(directory, name)
     # The run writes its own folder, so Hydra's ways to name one mean out=.
-    lines = [re.sub(r"^hydra\.(run|sweep)\.dir=", "out=", line) for line in arguments.overrides]
+    lines = [re.sub(r"^\+*hydra\.(run|sweep)\.dir=", "out=", line) for line in arguments.overrides]
     if len({line for line in lines if split(line)[1] == "out"}) > 1:
         raise UsageError("out: give one folder, as out= or as hydra.run.dir=")
     if arguments.help or arguments.cfg == "job":

@@ -82,8 +82,12 @@ class Network:
         """
 
         def one_stream(trainable: Weights, inputs: Nest, *others: Any) -> tuple[Tensor, Tensor]:
-            value = objective(self(weights | trainable, inputs), *others).reshape(())
-            return value, value
+            value = objective(self(weights | trainable, inputs), *others)
+            if value.numel() != 1:
+                raise ValueError(
+                    f"the objective must give one number for one environment, not {list(value.shape)}"
+                )
+            return value.reshape(()), value.reshape(())
 
         if len(leaves(inputs)[0]) == 1:
             value, grads = self._differentiate(
@@ -117,6 +121,9 @@ class Network:
         """Plain autograd, which unlike ``torch.func`` lets a module change its buffers."""
         trainable = {key: weights[key].detach().requires_grad_() for key in self.trainable}
         number, result = function(trainable)
+        for key, tensor in () if torch.compiler.is_compiling() else trainable.items():
+            if not tensor.is_set_to(weights[key]):  # the module has assigned to its .data
+                weights[key].data = tensor.data
         grads = torch.autograd.grad(number, list(trainable.values()), materialize_grads=True)
         return result.detach(), {
             key: g.to_dense() if g.is_sparse else g for key, g in zip(trainable, grads, strict=True)

@@ -41,20 +41,27 @@ def apply_rule(
     *,
     streams: bool,
     skip: Flag = False,
+    reduction: str = "mean",
 ) -> tuple[list[Tensor], TraceState]:
-    """The change in each weight, averaged over any streams, and the next state.
+    """The change in each weight, over all streams, and the next state.
 
     ``groups`` has the options for each weight. Weights of one group share one dict.
     """
     packs = _packs(state["trace"], groups)
-    options = dict(groups[0])
-    if any(group is not groups[0] for group in groups):
-        options |= {name: Vector([groups[members[0]][name] for members in packs]) for name in PER_GROUP}
+    is_grouped = any(group is not groups[0] for group in groups)
+    own = {
+        name: [groups[ks[0]][name] for ks in packs] if is_grouped else [groups[0][name]] for name in PER_GROUP
+    }
+    own = tree_map(lambda value: value.to(grads[0]) if is_per_stream(value) else value, own)
 
     def packed(tensors: Sequence[Tensor]) -> Vector:
         return Vector([pack([tensors[k] for k in ks]) if len(ks) > 1 else tensors[ks[0]] for ks in packs])
 
-    def one_stream(grads: Any, state: TraceState, transition: Transition) -> tuple[Any, TraceState]:
+    def one_stream(grads: Any, state: TraceState, transition: Transition, own: Any) -> tuple[Any, TraceState]:
+        options = groups[0] | {
+            name: Vector(values) if is_grouped else values[0] for name, values in own.items()
+        }
+
         def unpacked(parts: list[Tensor]) -> tuple[Tensor, ...]:
             pieces = [
                 unpack(part, [grads[k] for k in ks]) if len(ks) > 1 else [part]
@@ -74,8 +81,8 @@ def apply_rule(
             **{name: parts_like(new[name], [state[name]])[0] for name in scalars},
         }
 
-    changes, state = _over_streams(one_stream, streams)(grads, state, transition)
-    return [change.mean(0) if streams else change for change in changes], state
+    changes, state = _over_streams(one_stream, streams)(grads, state, transition, own)
+    return [getattr(change, reduction)(0) if streams else change for change in changes], state
 
 
 def is_faulty(grads: Sequence[Tensor], transition: Transition, *, streams: bool, skip: Flag) -> Tensor:
@@ -91,6 +98,10 @@ def end_episodes(rule: Rule, state: TraceState, ended: Tensor) -> TraceState:
         return held.masked_fill(ended.view(ended.shape + (1,) * (held.ndim - ended.ndim)), 0)
 
     return state | {name: tree_map(cleared, state[name]) for name in rule.episodic_state}
+
+
+def is_per_stream(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.ndim > 0
 
 
 def trace_norm(state: TraceState, streams: tuple[int, ...]) -> Tensor:
@@ -109,7 +120,7 @@ def _packs(traces: Sequence[Tensor], groups: Sequence[dict[str, Any]]) -> list[l
 
 def _over_streams(function: Callable[..., Any], streams: bool) -> Callable[..., Any]:
     def mapped(*args: Any) -> Any:
-        in_dims = tree_map(lambda leaf: 0 if isinstance(leaf, Tensor) else None, args)
+        in_dims = tree_map(lambda leaf: 0 if is_per_stream(leaf) else None, args)
         return torch.vmap(function, in_dims, randomness="different")(*args)
 
     return mapped if streams else function

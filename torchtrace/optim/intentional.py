@@ -5,7 +5,7 @@ from typing import Literal
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, Reduction, TraceOptimizer
 from torchtrace.optim.maths import Value, first_group, inner, maximum, minimum, running_mean, sqrt
 from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate, precondition
@@ -42,12 +42,15 @@ class Intentional(TraceOptimizer):
         eps: Scalar = 1e-8,
         actor: bool = False,
         streams: int | None = None,
+        reduction: Reduction = "mean",
         distributed: bool = True,
         compile: CompileMode = "auto",
     ) -> None:
         own = dict(beta=beta, beta_clip=beta_clip, clip=clip, eps=eps, actor=actor)
         defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace, **own)
-        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
+        super().__init__(
+            params, defaults, streams=streams, reduction=reduction, distributed=distributed, compile=compile
+        )
 
     @staticmethod
     def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:

@@ -96,6 +96,8 @@ def advance(
         **{name: held.clone() if isinstance(held, Tensor) else held for name, held in state.items()}
     )
     change = rule.change(Step(grad, td_error, decay, value, next_value), after, options)
+    if change is None:
+        raise TypeError(f"{rule.change.__qualname__} must return the change in the weights")
     new = vars(after)
     if skip is not False:
         passed = {**state, "trace": decay * state["trace"], "old_value": next_value}

@@ -5,7 +5,7 @@ from typing import Literal
 from torch.optim.optimizer import ParamsT
 
 from torchtrace._checks import Scalar
-from torchtrace.optim.adapter.optimizer import CompileMode, TraceOptimizer
+from torchtrace.optim.adapter.optimizer import CompileMode, Reduction, TraceOptimizer
 from torchtrace.optim.maths import Value, maximum
 from torchtrace.optim.rule import RuleOptions, RuleState, Step
 from torchtrace.optim.traces import accumulate
@@ -36,11 +36,14 @@ class StreamX(TraceOptimizer):
         beta: Scalar = 0.99995,
         eps: Scalar = 1e-8,
         streams: int | None = None,
+        reduction: Reduction = "mean",
         distributed: bool = True,
         compile: CompileMode = "auto",
     ) -> None:
         defaults = dict(lr=lr, gamma=gamma, lam=lam, trace=trace, beta=beta, eps=eps)
-        super().__init__(params, defaults, streams=streams, distributed=distributed, compile=compile)
+        super().__init__(
+            params, defaults, streams=streams, reduction=reduction, distributed=distributed, compile=compile
+        )
 
     @staticmethod
     def rule(step: Step, state: RuleState, options: RuleOptions) -> Value:

@@ -37,6 +37,9 @@ class Vector:
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _operator(operator.neg), _operator(abs), _operator(operator.invert)
 
+    def __matmul__(self, other: "Vector") -> Tensor:
+        return (self * other).sum()
+
     def __bool__(self) -> NoReturn:
         raise TypeError("a rule cannot branch on a vector: use torch.where")
 

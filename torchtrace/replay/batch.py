@@ -11,12 +11,24 @@ from torch.nn.functional import pad
 from torchtrace._checks import is_readable
 from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.policies import Policy, probabilities
-from torchtrace.returns import Trajectory, n_step_return
+from torchtrace.returns import Trajectory, compound_return, gae, lambda_return, n_step_return, vtrace
 from torchtrace.returns.sigma import resolve_sigma
 
 QNetwork = Callable[[Any], Tensor]
 
 _LONGEST_PADDED = 32
+_OF_STATE_VALUES = (n_step_return, lambda_return, compound_return, gae)
+
+
+class History(NamedTuple):
+    """The steps before each window's first, oldest first: ``[B, history, ...]``."""
+
+    obs: Nest
+    action: Nest
+    reward: Tensor
+    extras: Nest
+    valid: Tensor
+    """False before the episode's start, or the oldest stored step. Those entries repeat the earliest step."""
 
 
 class Batch(NamedTuple):
@@ -24,8 +36,8 @@ class Batch(NamedTuple):
 
     obs: Nest
     """The first observation of each window, ``[B, ...]``."""
-    action: Tensor
-    """The action taken there, ``[B]``."""
+    action: Nest
+    """The action taken there, ``[B, ...]``."""
     weights: Tensor
     """Importance weights for prioritised sampling, ``[B]``; ones otherwise."""
     indices: Tensor
@@ -35,10 +47,31 @@ class Batch(NamedTuple):
     terminated: Tensor
     truncated: Tensor
     next_obs: Nest
-    next_action: Tensor
+    next_action: Nest
     next_mu: Tensor | None
     next_mask: Tensor | None
     gamma: float
+    extras: Nest = None
+    """Of each window's first step, ``[B, ...]``."""
+    history: History | None = None
+
+    @property
+    def valid(self) -> Tensor:
+        """``[B, n]``, false on padding."""
+        return pad(~(self.terminated | self.truncated)[:, :-1], (1, 0), value=True)
+
+    def n_step(self) -> tuple[Tensor, Tensor, Nest]:
+        """``reward, discount, last_obs``, for the target ``reward + discount * value(last_obs)``.
+
+        It has no off-policy correction. Both numbers are ``[B]`` in torch's default dtype; with vector
+        rewards, they are ``[B, K]`` and ``[B, 1]``.
+        """
+        valid, trailing = self.valid, (1,) * (self.reward.ndim - 2)
+        powers = self.gamma ** torch.arange(valid.shape[1] + 1, dtype=self.reward.dtype, device=valid.device)
+        reward = ((powers[:-1] * valid).view(*valid.shape, *trailing) * self.reward).sum(1)
+        discount = powers[valid.sum(1)].masked_fill(self.terminated[:, -1], 0).view(-1, *trailing)
+        dtype = torch.get_default_dtype()
+        return reward.to(dtype), discount.to(dtype), map_leaves(lambda leaf: leaf[:, -1], self.next_obs)
 
     def targets(
         self,
@@ -52,17 +85,19 @@ class Batch(NamedTuple):
         """The target for each window's first step, ``[B]``, without gradient.
 
         Args:
-            method: one of the action-value methods in ``torchtrace.returns``.
-            target_net: maps a batch of observations to action values.
+            method: an action-value method of ``torchtrace.returns``, or one for state values:
+                ``n_step_return``, ``lambda_return``, ``compound_return`` or ``gae``.
+            target_net: maps a batch of observations to action values, or to state values.
             policy: the target policy, from action values (and a mask, if stored) to probabilities.
             online_net: for double Q-learning, the network that picks the actions.
             options: passed to the method. ``sigma`` may be a function of a batch of observations, or
                 of observations and actions.
         """
-        if not callable(method) or getattr(method, "__module__", None) == n_step_return.__module__:
+        if getattr(method, "func", method) in _OF_STATE_VALUES:
+            return self._state_targets(method, target_net, {"gamma": self.gamma, **options})
+        if not callable(method) or getattr(method, "__module__", None) == vtrace.__module__:
             raise TypeError(
-                f"method must be an action-value method, such as returns.q_sigma or (for n-step DQN) "
-                f"returns.peng; got {method!r}"
+                f"method must be one such as returns.q_sigma or returns.lambda_return; got {method!r}"
             )
         path = self.trajectory(target_net, policy, online_net=online_net)
         options = resolve_sigma(options, self.next_obs, self.next_action)
@@ -73,6 +108,16 @@ class Batch(NamedTuple):
         self, target_net: QNetwork, policy: Policy | None = None, *, online_net: QNetwork | None = None
     ) -> Trajectory:
         """Evaluate the windows, with one forward pass for each network."""
+        if (
+            self.reward.ndim > 2
+            or not isinstance(self.action, Tensor)
+            or self.action.ndim > 1
+            or self.action.is_floating_point()
+        ):
+            raise TypeError(
+                "action-value methods need index actions and single rewards: use batch.n_step(), or "
+                "returns.continuous_retrace"
+            )
         next_q = self._action_values(target_net)
         deciding_q = next_q if online_net is None else self._action_values(online_net)
         mask = None if self.next_mask is None else self.next_mask.to(next_q.device)
@@ -100,30 +145,55 @@ class Batch(NamedTuple):
 
         return Batch._make(map(move, self))
 
+    @torch.no_grad()
+    def _state_targets(
+        self, method: Callable[..., Tensor], network: QNetwork, options: dict[str, Any]
+    ) -> Tensor:
+        def as_rewards(values: Tensor) -> Tensor:
+            if values[0, 0].numel() != self.reward[0, 0].numel():
+                raise ValueError(
+                    f"a state-value return needs one value for each reward, but the network gives "
+                    f"{list(values.shape[2:])}; for action values, n-step DQN is returns.peng"
+                )
+            return values.reshape(values.shape[:2] + self.reward.shape[2:])
+
+        values = [as_rewards(self._next_values(network))]
+        if getattr(method, "func", method) is gae:
+            first = as_rewards(_evaluate(network, self.obs).unsqueeze(1))
+            values.insert(0, torch.cat([first, values[0][:, :-1]], 1))
+        ends = {
+            name: flags.view(flags.shape + (1,) * (self.reward.ndim - 2))
+            .expand_as(self.reward)
+            .to(values[0].device)
+            for name, flags in (("terminated", self.terminated), ("truncated", self.truncated))
+        }
+        return method(self.reward.to(values[0]), *values, **ends, time_dim=1, **options)[:, 0]
+
     def _action_values(self, network: QNetwork) -> Tensor:
-        weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None
+        values = self._next_values(network)
+        if values.ndim != 3:
+            raise ValueError(f"the network must return [batch, actions], not {['batch', *values.shape[2:]]}")
+        return values
 
+    def _next_values(self, network: QNetwork) -> Tensor:
+        """The network's outputs for ``next_obs``, ``[B, n, ...]``."""
+        if leaves(self.next_obs)[0].shape[1] != self.terminated.shape[1]:
+            raise ValueError("this batch was sampled with last_only=True, which serves only n_step()")
+        obs = map_leaves(lambda leaf: leaf.flatten(0, 1), self.next_obs)
+        if self.terminated.shape[1] <= _LONGEST_PADDED or not is_readable(self.reward):
+            return _evaluate(network, obs).unflatten(0, self.terminated.shape)
         # Much of a batch of long windows is padding, whose values are those of the step before it.
-        is_long = self.reward.shape[1] > _LONGEST_PADDED and is_readable(self.reward)
-        is_real = (
-            pad(~(self.terminated | self.truncated)[:, :-1], (1, 0), value=True).flatten()
-            if is_long
-            else None
-        )
+        is_real = self.valid.flatten()
+        values = _evaluate(network, map_leaves(lambda leaf: leaf[is_real], obs))
+        return values[is_real.cumsum(0) - 1].unflatten(0, self.terminated.shape)
 
-        def rows(leaf: Tensor) -> Tensor:
-            leaf = leaf.flatten(0, 1) if is_real is None else leaf.flatten(0, 1)[is_real]
-            if weight is None:
-                return leaf
-            return leaf.to(weight) if leaf.is_floating_point() else leaf.to(weight.device)
 
-        obs = map_leaves(rows, self.next_obs)
-        values, count = network(obs), len(leaves(obs)[0])
-        if values.ndim != 2 or len(values) != count:
-            raise ValueError(
-                f"the network must return [batch, actions], but for a batch of {count} "
-                f"it returned {list(values.shape)}"
-            )
-        values = values if is_real is None else values[is_real.cumsum(0) - 1]
-        # Sums of rewards need more than the half precision that autocast gives.
-        return values.unflatten(0, self.reward.shape).to(torch.promote_types(values.dtype, torch.float32))
+def _evaluate(network: QNetwork, obs: Nest) -> Tensor:
+    weight = next(network.parameters(), None) if isinstance(network, torch.nn.Module) else None
+    if weight is not None:
+        obs = map_leaves(lambda leaf: leaf.to(weight if leaf.is_floating_point() else weight.device), obs)
+    values, count = network(obs), len(leaves(obs)[0])
+    if values.shape[:1] != (count,):
+        raise ValueError(f"for a batch of {count} observations, the network returned {list(values.shape)}")
+    # Sums of rewards need more than the half precision that autocast gives.
+    return values.to(torch.promote_types(values.dtype, torch.float32))

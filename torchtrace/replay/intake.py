@@ -1,4 +1,4 @@
-"""Reads and checks steps as users' loops hand them to the buffer."""
+"""Reads and checks steps as users' loops hand them to the buffer: one, or a batch with ``lead`` rows."""
 
 import math
 from typing import Any
@@ -12,8 +12,9 @@ from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.policies import find_mask
 from torchtrace.replay.ring import Storage
 
-Arguments = dict[str, Any]
-"""Those of ``NStepReplayBuffer.add``, but for ``info``."""
+Record = dict[str, Any]
+"""A step's columns. For a single step, a number may be Python's own."""
+Lead = tuple[int, ...]
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -27,105 +28,150 @@ def as_array(value: Any) -> NDArray[Any]:
     return torch.as_tensor(array, dtype=torch.get_default_dtype()).numpy() if is_plain_float else array
 
 
-def split_steps(
-    given: Arguments, info: dict[str, Any] | None, envs: int | None, *, same_step: bool
-) -> list[Arguments]:
-    """One step for each environment, with its mask and its true final observation."""
-    finds_mask = given["next_mask"] is None
-    if finds_mask:
-        given["next_mask"] = find_mask(given["next_obs"], info)
-    if envs is None:
-        return [given]
-
-    steps: list[Arguments] = [{} for _ in range(envs)]
-    for name, value in given.items():
-        rows = [value] * envs
-        if not (
-            value is None
-            or (isinstance(value, bool | float) and name in ("truncated", "mu", "active", "first"))
-        ):
-            arrays = map_leaves(as_array, value) if name.endswith("obs") else as_array(value)
-            if any(array.shape[:1] != (envs,) for array in leaves(arrays)):
-                raise ValueError(f"with num_envs={envs}, {name} needs a leading dimension of {envs}")
-            rows = (
-                [_row(arrays, env) for env in range(envs)]
-                if isinstance(arrays, dict | tuple)
-                else list(arrays)
-            )
-        for step, row in zip(steps, rows, strict=True):
-            step[name] = row
-
-    for env, step in enumerate(steps):
-        if info is not None and "final_obs" in info and (step["terminated"] or step["truncated"]):
-            step["next_obs"] = info["final_obs"][env]
-            if finds_mask and step["next_mask"] is not None:
-                in_info = find_mask(None, info.get("final_info"))
-                step["next_mask"] = find_mask(
-                    step["next_obs"], None if in_info is None else {"action_mask": in_info[env]}
-                )
-        elif same_step and (step["terminated"] or step["truncated"]):
-            raise ValueError("with same-step autoreset the final observations are in info: pass info= to add")
-    return steps
+def holds(condition: Any) -> bool:
+    """For every row."""
+    return condition if type(condition) is bool else np.count_nonzero(condition) == condition.size
 
 
-def make_record(step: Arguments) -> dict[str, Any]:
-    """The step's checked numbers, by column."""
-    action, reward = _number("action", step["action"]), float(_number("reward", step["reward"]))
-    if action < 0 or action % 1:
-        raise ValueError(f"action must be an index into the network's outputs, got {action!r}")
-    if not math.isfinite(reward):
-        raise ValueError(f"reward must be finite, got {reward}")
-    record: dict[str, Any] = {"action": int(action), "reward": reward, "terminated": bool(step["terminated"])}
-    if step["mu"] is not None:
-        record["mu"] = mu = float(_number("mu", step["mu"]))
-        if not 0 < mu <= 1 + 1e-6:
-            raise ValueError(f"mu is the probability of the action taken, so it must be in (0, 1]; got {mu}")
-    if step["next_mask"] is not None:
-        record["next_mask"] = mask = as_array(step["next_mask"]).astype(bool)
-        if not (record["terminated"] or mask.any()):
-            raise ValueError("next_mask allows no action, but the episode has not terminated")
+def flags(name: str, value: Any, lead: Lead) -> Any:
+    """One flag may stand for every row."""
+    if type(value) is bool:
+        return np.full(lead, value) if lead else value
+    array = _rows(name, as_array(value), lead if np.ndim(value) else ())
+    if array.shape == lead and array.dtype == bool and lead:
+        return array
+    if array.size not in (1, math.prod(lead)):
+        raise ValueError(
+            f"{name} must be one flag, got shape {list(array.shape)}; "
+            "check the order of the arguments, or for a batch set num_envs"
+        )
+    return np.broadcast_to(array.astype(bool).reshape(-1), lead) if lead else bool(array.item())
+
+
+def make_record(
+    action: Any, reward: Any, terminated: Any, mu: Any, mask: Any, extras: Any, lead: Lead
+) -> Record:
+    record = {
+        "action": _action(action, lead),
+        "reward": _numbers("reward", reward, lead),
+        "terminated": terminated,
+    }
+    if mu is not None:
+        record["mu"] = _numbers("mu", np.full(lead, mu) if lead and isinstance(mu, float) else mu, lead)
+    if mask is not None:
+        record["next_mask"] = _rows("next_mask", as_array(mask), lead).astype(bool, copy=False)
+    if extras:
+        record["extras"] = map_leaves(lambda leaf: _rows("extras", as_array(leaf), lead), extras)
     return record
 
 
-def check_record(record: dict[str, Any], columns: dict[str, Any]) -> None:
+def check_record(record: Record, columns: Record, lead: Lead) -> None:
+    """Refuse what is unlike the first step, or cannot be right."""
     if record.keys() != columns.keys():
         raise ValueError(f"{min(record.keys() ^ columns.keys())} must be given with every step or with none")
-    if "next_mask" in record and record["next_mask"].shape != columns["next_mask"].shape[1:]:
-        raise ValueError(f"next_mask has shape {list(record['next_mask'].shape)}, unlike the first mask")
+    for name, value in record.items():
+        _check_fit(name, value, columns[name], lead)
+    action, reward, mu = record["action"], record["reward"], record.get("mu")
+    if not (math.isfinite(reward) if type(reward) is float else holds(np.isfinite(reward))):
+        raise ValueError(f"reward must be finite, got {reward}")
+    is_index = (
+        type(columns["action"]) is np.ndarray
+        and columns["action"].ndim == 1
+        and columns["action"].dtype.kind == "i"
+    )
+    if is_index and not holds(action >= 0):
+        raise ValueError(f"action must be an index into the network's outputs, got {action!r}")
+    if mu is not None and not holds((mu > 0) & (mu <= 1 + 1e-6 if is_index else mu < math.inf)):
+        raise ValueError(
+            f"mu is the probability of the action taken, or a continuous one's density; got {mu}"
+        )
+    if "next_mask" in record and not holds(record["next_mask"].any(-1) | record["terminated"]):
+        raise ValueError("next_mask allows no action, but the episode has not terminated")
 
 
-def checked_leaves(name: str, observation: Nest, storage: Storage) -> list[NDArray[Any]]:
+def checked_leaves(name: str, observation: Nest, storage: Storage, lead: Lead) -> list[NDArray[Any]]:
     """The leaves in the stored dtypes, refusing what would not survive the cast."""
     layout = storage.layout
-    if type(observation) is np.ndarray and [(observation.shape, observation.dtype)] == layout:
-        return [observation]
-    if isinstance(observation, dict) and observation.keys() != getattr(storage.template, "keys", set)():
+    if type(observation) is np.ndarray and observation.shape[: len(lead)] == lead:
+        if [(observation.shape[len(lead) :], observation.dtype)] == layout:
+            return [observation]
+    elif isinstance(observation, dict) and observation.keys() != getattr(storage.template, "keys", set)():
         raise ValueError(f"{name} has the keys {sorted(observation)}, unlike the first observation")
-    found = leaves(observation)
+    found = [_rows(name, as_array(leaf), lead) for leaf in leaves(observation)]
     if len(found) != len(layout):
         raise ValueError(f"{name} has {len(found)} parts, but the first observation had {len(layout)}")
-    for index, (shape, dtype) in enumerate(layout):
-        array = found[index] = as_array(found[index])
-        if array.shape != shape:
-            raise ValueError(f"{name} has shape {list(array.shape)}, but the first had {list(shape)}")
-        if array.dtype != dtype:
-            found[index] = array.astype(dtype)
-            if dtype.kind != "f" and not np.array_equal(found[index], array):
-                raise ValueError(f"{name} does not fit {dtype}, the dtype of the first observation")
-    return found
+    return [_cast(name, array, *kind, lead) for array, kind in zip(found, layout, strict=True)]
 
 
-def _row(arrays: Nest, env: int) -> Nest:
-    return map_leaves(lambda array: array[env], arrays)
+def first_row(name: str, nest: Nest, lead: Lead) -> Nest:
+    arrays = map_leaves(lambda leaf: _rows(name, as_array(leaf), lead), nest)
+    return map_leaves(lambda array: array[0, ...], arrays) if lead else arrays
 
 
-def _number(name: str, value: Any) -> float:
-    if isinstance(value, int | float):
+def with_final_observations(next_obs: Nest, mask: Any, ended: Any, info: dict[str, Any]) -> tuple[Nest, Any]:
+    """Under same-step autoreset, an episode's last observation and mask are in ``info``."""
+    next_obs, mask = map_leaves(lambda leaf: as_array(leaf).copy(), (next_obs, mask))
+    masks_in_info = find_mask(None, info.get("final_info"))
+    for env in ended.nonzero()[0]:
+        final = info["final_obs"][env]
+        for array, leaf in zip(leaves(next_obs), leaves(final), strict=True):
+            array[env] = leaf
+        if mask is not None:
+            found = find_mask(final, None if masks_in_info is None else {"action_mask": masks_in_info[env]})
+            if found is None:
+                raise ValueError("next_mask must be given with every step or with none")
+            mask[env] = found
+    return next_obs, mask
+
+
+def _action(value: Any, lead: Lead) -> Any:
+    """One whole number is an index, however it is wrapped. All else keeps its shape and type."""
+    if type(value) is int and not lead:
         return value
-    array = as_array(value)
-    if array.size != 1:
+    if isinstance(value, dict | tuple):
+        return map_leaves(lambda leaf: _rows("action", as_array(leaf), lead), value)
+    array = _rows("action", as_array(value), lead)
+    if array.dtype.kind in "biu" and array.size == math.prod(lead):
+        return array.reshape(lead).astype(np.int64, copy=False) if lead else int(array.item())
+    return array
+
+
+def _numbers(name: str, value: Any, lead: Lead) -> Any:
+    if isinstance(value, int | float) and not lead:
+        return float(value)
+    array = _rows(name, as_array(value) if isinstance(value, Tensor) else np.asarray(value), lead)
+    if array.size != math.prod(lead):
+        return array.astype(np.float64, copy=False)
+    return array.reshape(lead).astype(np.float64, copy=False) if lead else float(array.item())
+
+
+def _rows(name: str, array: NDArray[Any], lead: Lead) -> NDArray[Any]:
+    if lead and array.shape[:1] != lead:
+        raise ValueError(f"{name} needs a leading dimension of {lead[0]}, with a row for each step")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not {array.dtype}")
+    return array
+
+
+def _check_fit(name: str, value: Any, column: Any, lead: Lead) -> None:
+    if type(column) is not np.ndarray or isinstance(value, dict | tuple):
+        if map_leaves(lambda _: 0, value) != map_leaves(lambda _: 0, column):
+            raise ValueError(f"{name} has other parts than it had in the first step")
+        map_leaves(lambda leaf, held: _check_fit(name, leaf, held, lead), value, column)
+    elif type(value) is not np.ndarray:
+        if column.ndim > 1:
+            _cast(name, np.asarray(value), column.shape[1:], column.dtype, ())
+    elif value.dtype is not column.dtype or value.shape[len(lead) :] != column.shape[1:]:
+        _cast(name, value, column.shape[1:], column.dtype, lead)
+
+
+def _cast(name: str, array: NDArray[Any], shape: Lead, dtype: np.dtype[Any], lead: Lead) -> NDArray[Any]:
+    if array.shape[len(lead) :] != shape:
+        advice = "" if lead else "; for a batch, set num_envs"
         raise ValueError(
-            f"{name} must be one number, got shape {list(array.shape)}; "
-            "check the order of the arguments, or for a batch set num_envs"
+            f"{name} has shape {list(array.shape[len(lead) :])}, but the first had {list(shape)}{advice}"
         )
-    return array.item()
+    cast = array.astype(dtype, copy=False)
+    if cast is not array and dtype.kind != "f" and not np.array_equal(cast, array):
+        raise ValueError(f"{name} does not fit {dtype}, the dtype of the first")
+    return cast

@@ -25,7 +25,7 @@ class Ring(NamedTuple):
     frames: tuple[Array, ...]
     """For each leaf of the observation, the frame that each step led to."""
     columns: dict[str, Array]
-    """``action``, ``reward`` and ``terminated``, and perhaps ``mu`` and ``next_mask``."""
+    """``action``, ``reward`` and ``terminated``, and perhaps ``mu``, ``next_mask`` and ``extras``."""
     previous: Array
     """The address of the frame before, so a stack is a walk that can never leave its episode."""
     following: Array
@@ -74,7 +74,7 @@ class Storage:
         """``record`` is one step's columns, as NumPy arrays. With no device, the arrays are NumPy's."""
         rows, advice = self.slots + 1, "lower its capacity, or store smaller observations"
         frame_bytes = self._bytes // (self.depth or 1)
-        others = 16 + sum(value.nbytes for value in record.values())
+        others = 16 + sum(value.nbytes for value in leaves(record))
         check_memory("the replay buffer", rows * (frame_bytes + others), advice, frames_on)
 
         def counts(*shape: int) -> Array:
@@ -84,7 +84,7 @@ class Storage:
             tuple(
                 zeros((rows, *shape[bool(self.depth) :]), dtype, frames_on) for shape, dtype in self.layout
             ),
-            {name: zeros((rows, *value.shape), value.dtype, device) for name, value in record.items()},
+            map_leaves(lambda value: zeros((rows, *value.shape), value.dtype, device), record),
             counts(rows),
             counts(rows),
             tuple(
@@ -97,9 +97,9 @@ class Storage:
 
     def begin(self, ring: Ring, env: Any, obs: list[Array], first: Any) -> Ring:
         """Start an episode where ``first``. ``env`` is one index, or an array of them to match the rest."""
-        number, opened = numbered(ring.opened, first)
+        number, opened = numbered(ring.opened, first, env)
         rows = len(ring.expiries) - 1
-        row, newest = where(first, number % rows, rows), ~((number + 1) * (self.depth or 1) - 1)
+        row, newest = where(first, number % rows, rows), self._newest_frame(number)
         return ring._replace(
             openings=tuple([put(held, row, leaf) for held, leaf in zip(ring.openings, obs, strict=True)]),
             expiries=put(ring.expiries, row, ring.added + self.slots + 2 * self.envs),
@@ -112,7 +112,7 @@ class Storage:
     ) -> Ring:
         """Add a step to the episode of each ``env`` that is ``active``."""
         frames, columns, previous, following, openings, expiries, latest, added, opened = ring
-        number, added = numbered(added, active)
+        number, added = numbered(added, active, env)
         slot, before = where(active, number % self.slots, self.slots), latest[env]
         if self.depth:
             next_obs = [leaf[-1] if isinstance(env, int) else leaf[:, -1] for leaf in next_obs]
@@ -129,9 +129,30 @@ class Storage:
             opened,
         )
 
-    def is_crowded(self, ring: Ring) -> Any:
-        """Whether the next openings could overwrite one that is still needed."""
-        return take(ring.expiries, (ring.opened + self.envs - 1) % (len(ring.expiries) - 1)) > ring.added
+    def extend(
+        self, ring: Ring, obs: list[Array], next_obs: list[Array], record: dict[str, Any], first: Array
+    ) -> Ring:
+        """Add up to ``capacity`` successive steps of environment 0, from NumPy arrays."""
+        numbers, starts = ring.added + np.arange(len(first)), first.nonzero()[0]
+        ring, slots = ring._replace(added=ring.added + len(first)), numbers % self.slots
+        while len(starts) and (len(starts) >= len(ring.expiries) or self.is_crowded(ring, len(starts))):
+            ring = self.grown(ring)
+        serials = ring.opened + np.arange(len(starts))
+        rows = serials % (len(ring.expiries) - 1)
+        put(ring.openings, rows, tuple(leaf[starts] for leaf in obs))
+        ring.expiries[rows] = numbers[starts] + self.slots + 2 * self.envs
+        before = np.concatenate([ring.latest[:1], slots[:-1]])
+        before[starts] = self._newest_frame(serials)
+        put(ring.frames, slots, tuple(leaf[:, -1] if self.depth else leaf for leaf in next_obs))
+        put(ring.columns, slots, record)
+        ring.previous[slots], ring.following[slots], ring.latest[0] = before, slots, slots[-1]
+        ring.following[before[~first]] = slots[~first]
+        return ring._replace(opened=ring.opened + len(starts))
+
+    def is_crowded(self, ring: Ring, count: int | None = None) -> Any:
+        """Whether so many more openings, or one for each environment, would overwrite one that is needed."""
+        last = ring.opened + (count or self.envs) - 1
+        return take(ring.expiries, last % (len(ring.expiries) - 1)) > ring.added
 
     def grown(self, ring: Ring) -> Ring:
         rows = len(ring.expiries) - 1
@@ -146,7 +167,9 @@ class Storage:
 
         return ring._replace(openings=tuple(map(moved, ring.openings)), expiries=moved(ring.expiries))
 
-    def windows(self, ring: Ring, numbers: Array, n: int | None) -> dict[str, Any]:
+    def windows(
+        self, ring: Ring, numbers: Array, n: int | None, *, last_only: bool = False
+    ) -> dict[str, Any]:
         """The fields of a ``Batch`` for the windows that start at these steps.
 
         A window follows the links, so it cannot enter another episode or cross the write position.
@@ -161,11 +184,30 @@ class Storage:
             reward=take(columns["reward"], steps),
             terminated=terminated,
             truncated=(steps == next_steps) & ~terminated,
-            next_obs=self._observations(ring, steps, are_slots=True),
+            next_obs=self._observations(ring, steps[:, -1:] if last_only else steps, are_slots=True),
             next_action=take(columns["action"], next_steps),
             next_mu=take(columns["mu"], next_steps) if "mu" in columns else None,
             next_mask=take(columns["next_mask"], steps) if "next_mask" in columns else None,
+            extras=take(columns["extras"], starts) if "extras" in columns else None,
         )
+
+    def history(self, ring: Ring, numbers: Array, length: int) -> dict[str, Any]:
+        """The fields of a ``History``: the earlier steps, as far as their episodes and the ring reach."""
+        oldest, walk, is_real = max(ring.added - self.capacity, 0), [numbers], []
+        for _ in range(length):
+            before = take(ring.previous, walk[-1] % self.slots)
+            earlier = walk[-1] - (walk[-1] - before) % self.slots
+            is_real.append((before >= 0) & (earlier >= oldest))
+            walk.append(where(is_real[-1], earlier, walk[-1]))
+        slots = stack(walk[:0:-1]) % self.slots
+        own = {name: take(ring.columns.get(name), slots) for name in ("action", "reward", "extras")}
+        return own | {
+            "obs": self._observations(ring, take(ring.previous, slots)),
+            "valid": stack(is_real[::-1]),
+        }
+
+    def _newest_frame(self, opening: Any) -> Any:
+        return ~((opening + 1) * (self.depth or 1) - 1)
 
     def _walk(self, ring: Ring, starts: Array, n: int | None) -> Array:
         """The slots of each window's steps, ``[B, n]``. A window that ends early repeats its last."""
@@ -203,10 +245,14 @@ class Storage:
         return parts[0] if self.template == 0 else with_leaves(self.template, parts)
 
 
-def numbered(total: Any, counts: Any) -> tuple[Any, Any]:
-    """Numbers from ``total`` on for the entries that count, and the new total."""
-    if isinstance(counts, bool):
-        return total, total + counts
+def numbered(total: Any, counts: Any, env: Any) -> tuple[Any, Any]:
+    """Numbers from ``total`` on for each ``env`` that counts, and the new total."""
+    if counts is True:
+        return (
+            (total, total + 1)
+            if isinstance(env, int)
+            else (np.arange(total, total + len(env)), total + len(env))
+        )
     return total + (counts.cumsum(0) - 1 if len(counts) > 1 else 0 * counts), total + counts.sum()
 
 

@@ -1,4 +1,4 @@
-"""Multi-step targets: pure functions, any leading batch shape, time last, results without gradient."""
+"""Multi-step targets: pure functions, any batch shape, time along ``time_dim``, results without gradient."""
 
 from torchtrace.returns.control import (
     Method,
@@ -10,7 +10,7 @@ from torchtrace.returns.control import (
     tree_backup,
     watkins,
 )
-from torchtrace.returns.off_policy import importance_weights, vtrace
+from torchtrace.returns.off_policy import continuous_retrace, importance_weights, vtrace
 from torchtrace.returns.prediction import compound_return, gae, lambda_return, n_step_return
 from torchtrace.returns.recursion import Backup
 from torchtrace.returns.trajectory import Trajectory
@@ -20,6 +20,7 @@ __all__ = [
     "Method",
     "Trajectory",
     "compound_return",
+    "continuous_retrace",
     "expected_sarsa",
     "gae",
     "importance_weights",

@@ -3,6 +3,7 @@
 Equation numbers are those of Sutton & Barto, Reinforcement Learning: An Introduction, 2nd edition.
 """
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from functools import update_wrapper
@@ -23,6 +24,7 @@ Args:
     gamma: γ, a number or a tensor that broadcasts to ``[..., T]``. It counts as 0 at a termination.
     n: where the recursion stops; None for the end of the episode or of the data.
     lam: λ, like γ.
+    time_dim: the rewards' axis of time, if it is not the trajectory's own ``time_dim``.
 
 Returns:
     G for each step, ``[..., T]``, without gradient.
@@ -42,12 +44,26 @@ class Method:
         self.__doc__ = f"{inspect.cleandoc(coefficients.__doc__ or '')}\n{_ARGUMENTS}"
         shared = list(inspect.signature(self.__call__).parameters.values())[:-1]
         own = list(inspect.signature(coefficients).parameters.values())[1:]
+        for parameter in own:
+            if parameter.name in (other.name for other in shared):
+                raise ValueError(
+                    f"{coefficients.__name__} may not take {parameter.name}, which every method has"
+                )
+        own = [p if p.kind is p.VAR_KEYWORD else p.replace(kind=p.KEYWORD_ONLY) for p in own]
         self.__signature__ = inspect.Signature([*shared, *own], return_annotation=Tensor)
 
     def __call__(
-        self, path: Trajectory, *, gamma: Scalar, n: int | None = None, lam: Scalar = 1.0, **options: Any
+        self,
+        path: Trajectory,
+        *,
+        gamma: Scalar,
+        n: int | None = None,
+        lam: Scalar = 1.0,
+        time_dim: int | None = None,
+        **options: Any,
     ) -> Tensor:
-        return path.returns(self.coefficients(path, **options), gamma=gamma, lam=lam, n=n)
+        path = path if time_dim is None else dataclasses.replace(path, time_dim=time_dim)
+        return path.returns(Backup(*self.coefficients(path, **options)), gamma=gamma, lam=lam, n=n)
 
     def __reduce__(self) -> str:
         """Pickle and copy by name, as a function does."""

@@ -28,15 +28,18 @@ class Backup(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rewards:
-    """Rewards and episode ends, ``[..., T]``. Entry t is the transition out of step t."""
+    """Rewards and episode ends, with time along ``time_dim``. Entry t is the transition out of step t."""
 
     reward: Tensor
     terminated: Tensor
     truncated: Tensor | None = None
+    time_dim: int = -1
 
     def __post_init__(self) -> None:
         if not isinstance(self.reward, Tensor) or self.reward.ndim == 0:
-            raise TypeError("reward must be a tensor shaped [..., T], with time last")
+            raise TypeError("reward must be a tensor with an axis of time")
+        if not -self.reward.ndim <= self.time_dim < self.reward.ndim:
+            raise ValueError(f"time_dim={self.time_dim} is not an axis of reward, {list(self.reward.shape)}")
         for name in ("terminated", "truncated"):
             flags = getattr(self, name)
             if flags is not None:
@@ -54,7 +57,7 @@ class Rewards:
         if tensor.shape != expected:
             raise ValueError(
                 f"{name} has shape {list(tensor.shape)}, expected {list(expected)}: "
-                "time comes last (before actions), with one entry for each reward"
+                "there is one entry for each reward, and any axis of actions comes last"
             )
         return tensor.detach() if tensor.requires_grad else tensor
 
@@ -80,7 +83,19 @@ class Rewards:
         carry = lam * backup.carry
         # Grouped so that b′ and q′ cancel exactly in a plain n-step return, however large they are.
         offset = self.reward.detach() + gamma * (backup.bootstrap - carry * backup.baseline)
-        return scan(offset, gamma * carry, last, stop=self.ended, n=n)
+        return self.scan(offset, gamma * carry, last, n)
+
+    def scan(self, offset: Tensor, factor: Scalar, last: Tensor, n: int | None) -> Tensor:
+        """``scan`` along these rewards' axis of time, within their episodes."""
+        if self.time_dim in (-1, self.reward.ndim - 1):
+            return scan(offset, factor, last, stop=self.ended, n=n)
+
+        def time_last(tensor: Tensor) -> Tensor:
+            return tensor.expand_as(last).movedim(self.time_dim, -1)
+
+        factor = time_last(factor) if isinstance(factor, Tensor) else factor
+        result = scan(time_last(offset), factor, time_last(last), stop=time_last(self.ended), n=n)
+        return result.movedim(-1, self.time_dim).contiguous()
 
 
 def scan(offset: Tensor, factor: Scalar, last: Tensor, *, stop: Tensor, n: int | None) -> Tensor:

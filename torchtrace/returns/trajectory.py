@@ -39,6 +39,7 @@ class Trajectory(Rewards):
 
     Attributes:
         reward, terminated, truncated: ``[..., T]``.
+        time_dim: the rewards' axis of time. These shapes show the default; with 0, it is ``[T, ...]``.
         next_q: action values, ``[..., T, A]``.
         next_pi: the target policy's probabilities, ``[..., T, A]``.
         next_action: the action taken next, ``[..., T]``.

@@ -53,17 +53,22 @@ class Backend:
         started = time.perf_counter()
         try:
             if self.compiled:
-                graph, watch = _trace(step, source, for_inductor=True)
+                graph, watch = checked_trace(step, source, for_inductor=True)
                 try:
                     return Program(inductor.load_or_build(graph, recompute=self._recompute), graph, watch)
                 except Exception as error:
                     self.give_up(error, "tape")
-            graph, watch = _trace(step, source, for_inductor=False)
+            graph, watch = checked_trace(step, source, for_inductor=False)
             if graph.size <= _LARGEST_TAPE and all(tensor.is_cpu for tensor in graph.inputs):
                 return Program(Tape(graph, arguments), graph, watch)
             return None
         finally:
             self.seconds += time.perf_counter() - started
+
+    def retracer(self, step: Callable[[], Any], source: object) -> Callable[[], Graph]:
+        """Traces the step again, as ``build`` just did."""
+        for_inductor = self.compiled
+        return lambda: checked_trace(step, source, for_inductor=for_inductor)[0]
 
     def give_up(self, error: Exception, mode: Mode = False) -> None:
         """Raise if compiling was required, and otherwise say why it is off."""
@@ -73,7 +78,7 @@ class Backend:
         self.mode = mode
 
 
-def _trace(step: Callable[[], Any], source: object, *, for_inductor: bool) -> tuple[Graph, Watch]:
+def checked_trace(step: Callable[[], Any], source: object, *, for_inductor: bool) -> tuple[Graph, Watch]:
     watch = Watch(source)
     try:
         with torch.inference_mode(False), torch.enable_grad():

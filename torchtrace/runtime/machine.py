@@ -152,7 +152,8 @@ class Machine:
 
     def _total(self, metrics: Metrics) -> None:
         pairs = [
-            v if isinstance(v, tuple) else (v, torch.ones_like(v, dtype=torch.bool)) for v in metrics.values()
+            value if isinstance(value, tuple) else _all_counted(torch.as_tensor(value))
+            for value in metrics.values()
         ]
         names, dtype = tuple(metrics), torch.get_default_dtype()
         sums = [torch.where(counted, values.detach(), 0).sum(dtype=dtype) for values, counted in pairs]
@@ -161,6 +162,10 @@ class Machine:
             with _disable_current_modes():
                 self.totals[names] = torch.zeros(2, len(names), device=sums[0].device)
         self.totals[names].add_(torch.stack(sums + counts).view(2, -1))
+
+
+def _all_counted(values: Tensor) -> tuple[Tensor, Tensor]:
+    return values, torch.ones_like(values, dtype=torch.bool)
 
 
 def _copy(tensor: Tensor) -> Tensor:

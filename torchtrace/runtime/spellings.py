@@ -22,7 +22,12 @@ def spell(operation: Any, args: Any, kwargs: Any, result: Any) -> list[Call]:
     """Calls that do ``operation(*args, **kwargs)`` again, into the tensors of ``result``."""
     name = _name(operation)
     tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if isinstance(leaf, Tensor)]
-    if name in _SPELLINGS and all(t.is_cpu and t.dtype in _EXACT_IN_NUMPY and t.numel() for t in tensors):
+    converts = "dtype" in kwargs and name in ("mean", "linalg_vector_norm")
+    if (
+        name in _SPELLINGS
+        and not converts
+        and all(t.is_cpu and t.dtype in _EXACT_IN_NUMPY and t.numel() for t in tensors)
+    ):
         options = {key: value for key, value in kwargs.items() if key not in _SHOWN_BY_THE_RESULT}
         try:
             return _SPELLINGS[name](result, *args, **options)

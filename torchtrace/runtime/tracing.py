@@ -1,20 +1,23 @@
 """Turns a step function into a graph whose inputs are all the tensors that it touches."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
-from torch.overrides import TorchFunctionMode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from torchtrace._arrays import FUSING, holding
 from torchtrace._nest import Nest, leaves, map_leaves
-from torchtrace.runtime.effects import memory
+from torchtrace.runtime.effects import memory, written
+from torchtrace.runtime.functions import Functions
 from torchtrace.runtime.passes import improve
 from torchtrace.runtime.rewrites import DECOMPOSITIONS
 
@@ -32,18 +35,27 @@ class Graph:
     """The bytes that all its operations' results would take if none were freed."""
     gradients_read: list[Tensor]
     """The tensors whose ``.grad`` it looked at."""
+    written: list[int]
+    """Which of the inputs it changes."""
+
+    def is_like(self, other: "Graph") -> bool:
+        """A constant that the step makes is a new input in each trace."""
+        return self.module.code == other.module.code and all(
+            ours is theirs or (ours.is_cpu and ours.shape == theirs.shape and ours.equal(theirs))
+            for ours, theirs in zip(self.inputs, other.inputs, strict=True)
+        )
 
 
 def trace(step: Callable[[], Any], *, for_inductor: bool = True) -> Graph:
     """Record ``step`` on fake tensors, so that nothing it would change in place is changed."""
-    results, stand_ins, functions = [], _StandIns(), _Functions()
+    results, stand_ins, functions = [], _StandIns(), Functions()
 
     def flat_step() -> list[Tensor]:
         with holding(FUSING, for_inductor), functions, stand_ins:
             result = step()
             # A result may be one of the real tensors, whose changes only its stand-in has seen.
             outputs = [output.detach() for output in leaves(result)]
-        results.append(map_leaves(lambda _: 0, result))
+        results.append(_shape_of(result))
         return outputs
 
     # The flag makes torch's optimizers, and ours, leave out checks that read a tensor's value.
@@ -51,6 +63,9 @@ def trace(step: Callable[[], Any], *, for_inductor: bool = True) -> Graph:
     try:
         rewrites = DECOMPOSITIONS if for_inductor else None
         module = make_fx(flat_step, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)()
+    except GuardOnDataDependentSymNode as error:
+        advice = "use torch.where"
+        raise RuntimeError(f"it branches on a tensor's value{_place(error)}; {advice}") from error
     finally:
         torch.compiler._is_compiling_flag = was_compiling
         assigned = functions.restore_gradients()
@@ -63,14 +78,44 @@ def trace(step: Callable[[], Any], *, for_inductor: bool = True) -> Graph:
         for kind in ("call_function", "get_attr")
     )
     size = sum(storage.nbytes() for storage in made - given)
+    targets = [
+        target for node in module.graph.nodes for target in written(node.target, node.args, node.kwargs)
+    ]
+    changed = memory([target.meta.get("val") for target in targets if isinstance(target, torch.fx.Node)])
     if for_inductor:
         improve(module.graph)
+    values = {
+        getattr(module, node.target): node.meta.get("val") for node in module.graph.find_nodes(op="get_attr")
+    }
     module, inputs = _lift_tensors(module)
+    changed_slots = [slot for slot, tensor in enumerate(inputs) if memory(values[tensor]) & changed]
     originals = {fake: real for real, fake in stand_ins.fakes.items()}
     inputs = [originals.get(tensor, tensor) for tensor in inputs]
     if any(isinstance(tensor, FakeTensor) for tensor in inputs):
         raise RuntimeError("it keeps a tensor between calls by assignment, instead of changing one in place")
-    return Graph(module, inputs, results[0], size, list(functions.gradients_read))
+    return Graph(module, inputs, results[0], size, list(functions.gradients_read), changed_slots)
+
+
+def _place(error: Exception) -> str:
+    """The last line of the user's own code on the way to an error."""
+    libraries = tuple(str(Path(file).parents[depth]) for file, depth in ((torch.__file__, 0), (__file__, 1)))
+    own = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(libraries)
+    ]
+    return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+
+
+def _shape_of(result: Nest) -> Nest:
+    """Zeros for its leaves, with its dicts in their own order."""
+    if isinstance(result, dict):
+        return {key: _shape_of(value) for key, value in result.items()}
+    return (
+        getattr(result, "_make", tuple)(map(_shape_of, result))
+        if isinstance(result, tuple)
+        else map_leaves(lambda _: 0, result)
+    )
 
 
 def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:
@@ -113,47 +158,3 @@ class _StandIns(TorchDispatchMode):
 def blank_like(tensor: Tensor) -> Tensor:
     """The same layout in storage of its own, even if ``tensor`` is a view."""
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
-
-
-class _Functions(TorchFunctionMode):
-    """Spells out ``alpha=`` and ``value=`` when they are tensors, which torch would read as numbers.
-
-    That is how ``torch.optim`` applies a step size, and ours is a tensor so that a sweep compiles once.
-    Also keeps track of ``.grad``, which no graph records.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.gradients_read: dict[Tensor, None] = {}
-        self._gradients: dict[Tensor, Tensor | None] = {}
-
-    def restore_gradients(self) -> bool:
-        """Returns whether the step had replaced any."""
-        replaced = [tensor for tensor, grad in self._gradients.items() if tensor.grad is not grad]
-        for tensor in replaced:
-            tensor.grad = self._gradients[tensor]
-        return bool(replaced)
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        for tensor in tree_leaves(args):
-            if (
-                isinstance(tensor, Tensor)
-                and not isinstance(tensor, FakeTensor)
-                and tensor.requires_grad
-                and tensor.is_leaf
-            ):
-                self._gradients.setdefault(tensor, tensor.grad)
-        if function == _GET_GRADIENT and not isinstance(args[0], FakeTensor):
-            self.gradients_read[args[0]] = None
-        keyword = _MULTIPLIER_KEYWORDS.get(function)
-        if keyword and isinstance(kwargs.get(keyword), Tensor):
-            args = (args[0], args[1] * kwargs.pop(keyword), *args[2:])
-        return function(*args, **kwargs)
-
-
-_GET_GRADIENT = vars(torch._C.TensorBase)["grad"].__get__
-_MULTIPLIER_KEYWORDS: dict[Any, str] = {
-    **dict.fromkeys((Tensor.add_, Tensor.sub_, Tensor.add, Tensor.sub), "alpha"),
-    **dict.fromkeys((Tensor.addcmul_, Tensor.addcdiv_), "value"),
-}

@@ -131,7 +131,14 @@ class Config(AgentOptions):
             name = key if key.startswith("net.") and self.net.target is None else key.partition(".")[0]
             if name not in known_keys() | type(self).model_fields.keys():
                 raise unknown_key(key, self.flat())
-            raise UsageError(f"{key}: has no effect with {self._cause(key)}")
+            siblings = [
+                other for other in self.flat() if "." in key and other.startswith(key.partition(".")[0])
+            ]
+            close = difflib.get_close_matches(key, set(siblings) - {key}, n=1, cutoff=0.88)
+            raise UsageError(
+                f"{key}: has no effect with {self._cause(key)}"
+                + "".join(f"; did you mean {k}?" for k in close)
+            )
 
     def _cause(self, key: str) -> str | None:
         unused = self._unused | self._unused_by_the_task
@@ -201,7 +208,10 @@ def _our_models() -> list[type[Options]]:
 
 
 def unknown_key(key: str, others: Iterable[str] = ()) -> UsageError:
-    close = difflib.get_close_matches(key, {*known_keys(), *others, "resume"} - {key}, n=1)
+    known = {*known_keys(), *others, "resume"} - {key}
+    close = sorted(other for other in known if other.endswith(f".{key}")) or difflib.get_close_matches(
+        key, known, n=1
+    )
     return UsageError(f"{key}: there is no such option" + (f"; did you mean {close[0]}?" if close else ""))
 
 

@@ -95,6 +95,10 @@ class RunFolder:
         """The folder with the latest checkpoint."""
         return self._extension if (self._extension / checkpoint.NAME).exists() else self.path
 
+    def was_extended_from(self, config: Config) -> bool:
+        """Several environments may pass the last step together."""
+        return any((self.path / f"steps={config.steps + extra}").exists() for extra in range(config.num_envs))
+
     def place_to_save(self) -> Path:
         if not self.summary_file.exists():
             return self.latest()

@@ -81,7 +81,7 @@ class Learner:
         self.machine = Machine(
             state,
             [self._step, *(partial(self._update, update) for update in agent.updates)],
-            (agent, config.target_method if hasattr(config, "target_method") else None),
+            (agent, getattr(config, "target_method", None)),
             config.mode,
             eager=[lambda _: False, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],
             recompute=is_large and config.num_envs == 1 and not agent.updates,
@@ -162,7 +162,14 @@ class Learner:
         now = Now(
             numbers.preprocess(raw.obs), raw.mask, reward, raw.terminated, raw.truncated, raw.first, raw
         )
-        agent_state, action, metrics = self.agent.step(state.agent, numbers, now)
+        result = self.agent.step(state.agent, numbers, now)
+        if not (
+            isinstance(result, tuple) and [isinstance(v, Tensor) for v in result] == [False, True, False]
+        ):
+            raise TypeError(
+                f"{type(self.agent).__name__}.step must return its state, a tensor of actions, and a dict"
+            )
+        agent_state, action, metrics = result
         if (
             action.shape != state.action.shape
             or action.is_floating_point() != state.action.is_floating_point()

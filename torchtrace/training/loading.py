@@ -60,7 +60,9 @@ def _learned(saved: dict[str, Any], agent: Agent, config: Config) -> Learned:
     weights = {key: tensor.to(device, copy=True) for key, tensor in state["agent"]["weights"].items()}
     for key, tensor in agent.initial_weights().items():
         if key not in weights or weights[key].shape != tensor.shape:
-            found = list(weights[key].shape) if key in weights else "none"
+            found = (
+                list(weights[key].shape) if key in weights else f"missing, as it has {min(weights)} and so on"
+            )
             raise UsageError(
                 f"the saved network does not fit: its {key} is {found}, and this one's {list(tensor.shape)}"
             )

@@ -157,7 +157,9 @@ class Control(Exploration):
     def _backup(self, path: Trajectory, sigma: Any) -> Backup:
         method, flat = self.target_method, {"sigma": sigma, "form": self.form, "rho_max": self.rho_max}
         kwargs = {key: value for key, value in self.method_kwargs.items() if takes(method.coefficients, key)}
-        return method.coefficients(path, **kwargs, **{key: flat[key] for key in _flat_options(method)})
+        return Backup(
+            *method.coefficients(path, **kwargs, **{key: flat[key] for key in _flat_options(method)})
+        )
 
 
 def find_method(name: str) -> Method:

@@ -60,7 +60,17 @@ class StepSize(AgentOptions):
 
     def _not_taken(self, section: str, kwargs: dict[str, Any]) -> dict[str, str]:
         kind, cause = self.find_optimizer(self.optimizer.name), f"optimizer={self.optimizer.name}"
-        return {f"{section}.{key}": cause for key in kwargs if not takes(kind, key)}
+        return {f"{section}.{key}": cause for key in kwargs if not _takes(kind, key)}
+
+
+def _takes(kind: type[Any], key: str) -> bool:
+    """A constructor's ``**settings`` go on to its base classes."""
+    for base in (base for base in kind.__mro__ if "__init__" in vars(base) and base is not object):
+        if key in inspect.signature(base).parameters:
+            return True
+        if not takes(base, key):
+            return False
+    return False
 
 
 def construct(kind: type[Any], params: list[torch.Tensor], kwargs: dict[str, Any], **offered: Any) -> Any:

@@ -57,10 +57,12 @@ class Traces:
     """
 
     def __init__(self, network: Network, options: Any, **changes: Any) -> None:
+        if not isinstance(options, RuleChoice):
+            raise UsageError("algo: Traces needs an agent whose Options inherit TraceOptions")
         kind = options.find_optimizer(options.optimizer.name)
         streams = changes.pop("streams", options.num_envs)
         self._keys, self._streams = network.trainable, (streams,) if streams > 1 else ()
-        trace = changes.pop("trace") if "trace" in changes else options.trace
+        trace = changes.pop("trace") if "trace" in changes else getattr(options, "trace", "accumulating")
         if trace not in kind.trace_kinds:
             raise UsageError(
                 f"trace: optimizer={options.optimizer.name} takes {' or '.join(kind.trace_kinds)}"
@@ -107,6 +109,10 @@ class Traces:
             next_value = next_value.masked_fill(done, 0)
         if isinstance(active, Tensor):  # an episode may have been broken off, with no step that ends it
             done = ~active | done
+        if td_error.numel() != math.prod(self._streams):
+            raise ValueError(
+                f"td_error must have one entry for each environment, not shape {list(td_error.shape)}"
+            )
         fields = (td_error, *(td_error if v is None else v for v in (value, next_value)), carry, done, active)
         transition = Transition._make(
             v.reshape(self._streams) if isinstance(v, Tensor) else v for v in fields

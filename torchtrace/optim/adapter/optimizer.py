@@ -22,6 +22,7 @@ from torchtrace.optim.maths import Value
 from torchtrace.optim.rule import PER_GROUP, Rule, RuleOptions, RuleState, Step
 
 CompileMode = bool | Literal["auto"]
+Reduction = Literal["mean", "sum"]
 
 
 class TraceOptimizer(torch.optim.Optimizer):
@@ -44,8 +45,9 @@ class TraceOptimizer(torch.optim.Optimizer):
     ``lam``; other options hold for the whole optimizer.
 
     Args:
-        streams: keep this many traces over shared weights, one for each environment. The arguments
-            of a step become ``[streams]``, and the update is the mean of the streams' updates.
+        streams: keep this many traces over shared weights, one for each environment or prediction. The
+            arguments of a step become ``[streams]``, and so may ``gamma`` and ``lam``.
+        reduction: whether the update is the "mean" of the streams' updates, or their "sum".
         distributed: under ``torch.distributed``, start from rank 0's weights and average the ranks'
             updates, each from its own traces. Do not wrap the model in ``DistributedDataParallel``.
         compile: whether to run the rule on the CPU as one kernel, which takes about a second to build
@@ -69,12 +71,15 @@ class TraceOptimizer(torch.optim.Optimizer):
         defaults: dict[str, Any],
         *,
         streams: int | None = None,
+        reduction: Reduction = "mean",
         distributed: bool = True,
         compile: CompileMode = "auto",
     ) -> None:
-        self.distributed, self.compile = distributed, compile
+        if reduction not in ("mean", "sum"):
+            raise ValueError(f"reduction must be 'mean' or 'sum', got {reduction!r}")
+        self.reduction, self.distributed, self.compile = reduction, distributed, compile
         self.streams = None if streams is None else as_count("streams", streams)
-        super().__init__(params, {name: _plain(value) for name, value in defaults.items()})
+        super().__init__(params, {name: _plain(name, value) for name, value in defaults.items()})
         self._stepper = Stepper(self)
         # torch.distributed.checkpoint would otherwise try to make the state with a step of its own.
         params = [param for group in self.param_groups for param in group["params"] if param.requires_grad]
@@ -93,8 +98,14 @@ class TraceOptimizer(torch.optim.Optimizer):
         """The rule with the names of its state, for ``torchtrace.optim.functional``."""
         is_dutch = self.param_groups[0]["trace"] == "dutch"
         scalars = (*self.scalar_state, "old_value") if is_dutch else self.scalar_state
+        if any(
+            isinstance(names, str) for names in (self.weight_state, self.scalar_state, self.episodic_state)
+        ):
+            raise TypeError(f"{type(self).__name__} must name its state in tuples, such as ('trace',)")
         if unknown := {"trace", *self.episodic_state} - {*self.weight_state, *scalars}:
-            raise ValueError(f"{type(self).__name__} lacks {unknown.pop()!r} in its weight_state")
+            raise ValueError(
+                f"{type(self).__name__} lacks {unknown.pop()!r} in its weight_state or scalar_state"
+            )
         return Rule(
             self.rule, self.weight_state, scalars, tuple(dict.fromkeys(("trace", *self.episodic_state)))
         )
@@ -211,7 +222,7 @@ class TraceOptimizer(torch.optim.Optimizer):
         self._stepper.check_finite(self._stepper.prepare())
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        options = {**self.defaults, **{name: _plain(value) for name, value in param_group.items()}}
+        options = {**self.defaults, **{name: _plain(name, value) for name, value in param_group.items()}}
         self._check_options(options)
         for name in self.defaults.keys() - PER_GROUP:
             if self.param_groups and options[name] != self.param_groups[0][name]:
@@ -238,12 +249,14 @@ class TraceOptimizer(torch.optim.Optimizer):
         return {
             **super().__getstate__(),
             "streams": self.streams,
+            "reduction": self.reduction,
             "distributed": self.distributed,
             "compile": self.compile,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        vars(self).setdefault("reduction", "mean")
         vars(self).setdefault("_stepper", Stepper(self))
 
     @property
@@ -259,6 +272,11 @@ class TraceOptimizer(torch.optim.Optimizer):
         if options["trace"] not in self.trace_kinds:
             kinds = " or ".join(map(repr, self.trace_kinds))
             raise ValueError(f"trace must be {kinds} for {type(self).__name__}, got {options['trace']!r}")
+        for name in PER_GROUP:
+            shape = options[name].shape if isinstance(options[name], Tensor) else ()
+            if math.prod(shape) > 1 and (name == "lr" or shape != (self.streams,)):
+                each = "" if name == "lr" else f", or one for each of streams={self.streams}"
+                raise ValueError(f"{name} must be one number{each}; got shape {list(shape)}")
         # What else a user's own rule takes may be anything.
         for name in self.defaults.keys() & {"gamma", "lam", "beta", "beta_clip"}:
             check_range(name, options[name])
@@ -278,8 +296,10 @@ class TraceOptimizer(torch.optim.Optimizer):
                 )
 
 
-def _plain(value: Any) -> Any:
+def _plain(name: str, value: Any) -> Any:
     """NumPy numbers would keep a checkpoint from loading with ``weights_only=True``."""
+    if name in PER_GROUP and isinstance(value, list | tuple | np.ndarray):
+        return torch.tensor(value, dtype=torch.float64)
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -114,7 +114,14 @@ class Stepper:
         transition = transition._replace(done=transition.done & transition.active)
         groups = [self._optimizer.param_groups[number] for number in layout.group_numbers]
         changes, state = apply_rule(
-            layout.rule, layout.state, grads, transition, groups, streams=bool(layout.streams), skip=skip
+            layout.rule,
+            layout.state,
+            grads,
+            transition,
+            groups,
+            streams=bool(layout.streams),
+            skip=skip,
+            reduction=self._optimizer.reduction,
         )
         changes = distributed.mean_over_ranks(changes) if shared else changes
         for param, change in zip(layout.params, changes, strict=True):
@@ -131,7 +138,7 @@ class Stepper:
         """Built at the first step that needs it, since a compiled step function needs none."""
         if self._kernel is None or not self._kernel.is_current():
             try:
-                self._kernel = Kernel(layout, self._optimizer.param_groups)
+                self._kernel = Kernel(layout, self._optimizer.param_groups, self._optimizer.reduction)
             except Exception as error:
                 self._kernel, self._kernel_suits = None, False
                 warn_once("The optimizer's rule runs on tensors, as it cannot be made a kernel", error)

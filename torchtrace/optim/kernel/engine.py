@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from torchtrace._nest import leaves
 from torchtrace.optim.adapter.layout import Layout
+from torchtrace.optim.functional import is_per_stream
 from torchtrace.optim.kernel.source import Shape, write_kernel
 from torchtrace.optim.rule import PER_GROUP, NonFiniteError, Transition
 
@@ -33,17 +34,33 @@ class Kernel:
             for p in layout.params
         )
 
-    def __init__(self, layout: Layout, groups: list[dict[str, Any]]) -> None:
+    def __init__(self, layout: Layout, groups: list[dict[str, Any]], reduction: str) -> None:
         from torchtrace.optim.kernel import jit
 
         self._layout, self._groups = layout, groups
         options = {name: value for name, value in groups[0].items() if name not in ("params", "param_names")}
-        numbers = tuple(name for name, value in options.items() if _is_number(value))
-        self._fixed = {name: value for name, value in options.items() if name not in numbers}
+        self._per_stream = _per_stream_options(layout, groups)
+        if self._per_stream and len(groups) > 1:
+            raise TypeError("it has several groups, and a gamma or lam for each stream")
+        numbers = tuple(
+            name for name, value in options.items() if _is_number(value) and name not in self._per_stream
+        )
+        self._fixed = {name: value for name, value in options.items() if not _is_number(value)}
         self._keys = set(groups[0])
-        self._numbers, self._own_numbers = itemgetter(*numbers), itemgetter(*PER_GROUP)
+        # The first is there so that even one number comes as a tuple.
+        self._numbers, self._own_numbers = itemgetter(*(numbers := ("lr", *numbers))), itemgetter(*PER_GROUP)
         vectors, scalars, grouped = layout.rule.weight_state, layout.rule.scalar_state, len(groups) > 1
-        shape = Shape(vectors, scalars, numbers, self._fixed, grouped, bool(layout.streams), _ROW_SIZE)
+        shape = Shape(
+            vectors,
+            scalars,
+            numbers,
+            self._fixed,
+            grouped,
+            bool(layout.streams),
+            _ROW_SIZE,
+            self._per_stream,
+            reduction,
+        )
         source = write_kernel(layout.rule, shape)
         self._kernel, self._stages = jit.build(source.text, str(layout.dtype).split(".")[1]), source.stages
 
@@ -54,18 +71,23 @@ class Kernel:
         self._row_count, self._streams = len(rows), layout.streams[0] if layout.streams else 1
         self._most_threads = self._streams * sum(row[3] for row in rows) // _WEIGHTS_PER_THREAD
         addresses = np.zeros(2 * len(layout.params) + len(self._state), np.int64)
-        values = np.zeros(6 * self._streams + len(numbers) + grouped * len(PER_GROUP) * len(groups))
+        fields = len(Transition._fields) + len(self._per_stream)
+        values = np.zeros(fields * self._streams + len(numbers) + grouped * len(PER_GROUP) * len(groups))
         sums = np.zeros((source.sums, self._streams, len(rows) + 1))
         self._arguments = (self._streams, np.array(rows, np.int64), addresses, values, sums)
         # Packing is several times quicker than assigning a list to an array.
         self._put_addresses = partial(Struct(f"{len(addresses)}q").pack_into, addresses.data, 0)
-        self._transition = values[: 6 * self._streams].reshape(6, -1)
+        self._transition = values[: fields * self._streams].reshape(fields, -1)
         rest = values[self._transition.size :] if layout.streams else values
         self._put_numbers = partial(Struct(f"{len(rest)}d").pack_into, rest.data, 0)
 
     def is_current(self) -> bool:
         options = self._groups[0]
-        return options.keys() == self._keys and self._fixed.items() <= options.items()
+        return (
+            self._per_stream == _per_stream_options(self._layout, self._groups)
+            and options.keys() == self._keys
+            and self._fixed.items() <= options.items()
+        )
 
     def update(self, transition: Transition, dense: list[Tensor]) -> None:
         layout, dtype, groups = self._layout, self._layout.dtype, self._groups
@@ -84,7 +106,9 @@ class Kernel:
         if len(groups) > 1:
             numbers += tuple(number for group in groups for number in self._own_numbers(group))
         if layout.streams:
-            for cells, field in zip(self._transition, transition, strict=True):
+            for cells, field in zip(
+                self._transition, (*transition, *map(groups[0].get, self._per_stream)), strict=True
+            ):
                 cells[:] = field.numpy() if isinstance(field, Tensor) else field
             self._put_numbers(*numbers)
         else:
@@ -106,6 +130,12 @@ class Kernel:
                 if not all(pool.map(partial(self._run, stage, stage + 1), firsts, lasts)):
                     return False
         return self._run(self._stages - 1, self._stages, 0, 0)
+
+
+def _per_stream_options(layout: Layout, groups: list[dict[str, Any]]) -> tuple[str, ...]:
+    if not layout.streams:
+        return ()
+    return tuple(name for name in ("gamma", "lam") if any(is_per_stream(group[name]) for group in groups))
 
 
 def _rows(layout: Layout) -> list[tuple[int, ...]]:

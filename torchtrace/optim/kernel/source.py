@@ -13,11 +13,12 @@ from torchtrace.optim.rule import PER_GROUP, Rule, RuleOptions, Transition, adva
 
 # A row is a stretch of one parameter. ``addresses`` has the gradient, the weights and each vector of
 # state for every parameter, then the scalars and the count of steps. ``numbers`` has each field of the
-# transition for every stream, the first group's options, and then every group's own.
+# transition and each per-stream option for every stream,
+# the first group's options, and then every group's own.
 _KERNEL = """
 def kernel(first_stage, last_stage, first_row, last_row, streams, rows, addresses, numbers, sums):
     params, result = rows[-1, 0] + 1, len(rows)
-    options, scalars = 6 * streams, {vectors} * params
+    options, scalars = {fields} * streams, {vectors} * params
     change = zeros({row_size}, real)
     for stage in range(first_stage, last_stage):
         for total in range(len(sums)):
@@ -60,6 +61,9 @@ class Shape(NamedTuple):
     grouped: bool
     streamed: bool
     row_size: int
+    per_stream: tuple[str, ...]
+    """The options that have a number for each stream."""
+    reduction: str
 
 
 def write_kernel(rule: Rule, shape: Shape) -> Source:
@@ -101,7 +105,10 @@ def write_kernel(rule: Rule, shape: Shape) -> Source:
 
     body = "".join(f"if stage == {index}:\n{_nested(stage)}" for index, stage in enumerate(stages))
     text = _KERNEL.format(
-        vectors=2 + len(shape.vectors), row_size=shape.row_size * shape.streamed, stages=_nested(body, 2)
+        fields=6 + len(shape.per_stream),
+        vectors=2 + len(shape.vectors),
+        row_size=shape.row_size * shape.streamed,
+        stages=_nested(body, 2),
     )
     return Source(text, len(stages), len(sums))
 
@@ -111,6 +118,9 @@ def _options(shape: Shape) -> RuleOptions:
     for k, name in enumerate(PER_GROUP if shape.grouped else ()):
         place = f"options + {len(shape.numbers) + k} + {len(PER_GROUP)} * group"
         options[name] = GroupOption(f"real(numbers[{place}])", options[name])
+    options |= {
+        name: Expression(f"numbers[{k} * streams + stream]") for k, name in enumerate(shape.per_stream, 6)
+    }
     return RuleOptions(**shape.fixed, **options)
 
 
@@ -123,7 +133,8 @@ def _writing_pass(shape: Shape, sums: list[Sum], update: Expression, new: dict[s
     lines.inside += stores
     loops = _over_weights(shape, lines, [])
     if shape.streamed:
-        loops += "for i in range(count):\n    weight[i] += change[i] / real(streams)\n    change[i] = 0\n"
+        share = " / real(streams)" if shape.reduction == "mean" else ""
+        loops += f"for i in range(count):\n    weight[i] += change[i]{share}\n    change[i] = 0\n"
     return _ROWS + _nested(loops)
 
 
