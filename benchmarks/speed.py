@@ -15,7 +15,7 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     warnings.simplefilter("ignore", FutureWarning)  # from gymnax
     torch.set_num_threads(1)
-    from benchmarks import features, library, optimizers, training
+    from benchmarks import batches, features, library, optimizers, training
 
     parts = {
         "training": training.main,
@@ -25,6 +25,7 @@ def main() -> None:
         "streams": optimizers.streams,
         "returns": library.lambda_returns,
         "buffers": library.buffers,
+        "batches": batches.batches,
         "start": library.start_up,
     }
     if unknown := set(sys.argv[1:]) - parts.keys():

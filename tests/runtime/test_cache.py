@@ -20,6 +20,7 @@ def package(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCHTRACE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
         patch.setattr(torch.cuda, "device_count", lambda: 1)
+        patch.setattr(torch.cuda, "is_available", lambda: False)
         patch.setattr(torch.cuda, "get_rng_state", lambda *_: pytest.fail("a GPU was touched"))
         before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
         try:

@@ -60,7 +60,7 @@ def make_record(
         record["mu"] = _numbers("mu", np.full(lead, mu) if lead and isinstance(mu, float) else mu, lead)
     if mask is not None:
         record["next_mask"] = _rows("next_mask", as_array(mask), lead).astype(bool, copy=False)
-    if extras:
+    if extras is not None and leaves(extras):
         record["extras"] = map_leaves(lambda leaf: _rows("extras", as_array(leaf), lead), extras)
     return record
 
