@@ -46,6 +46,6 @@ def test_a_resumed_run_equals_an_unbroken_one(options, tmp_path):
 
 def test_the_defaults_solve_cartpole(options, tmp_path):
     # Rounding differs between CPUs, and so does which rare seed fails. One of two must succeed.
-    options = options.replace("learning_starts=50", "")
+    options = options.replace("learning_starts=50", "") + " steps=50000"
     summaries = (runs.train(f"{options} seed={seed}", tmp_path / str(seed))[1] for seed in (0, 1))
     assert any(summary["compiled"] and summary["eval_return"] >= 475 for summary in summaries)

@@ -27,9 +27,10 @@ def in_panels(groups: list[Group], line_keys: list[str], panel_keys: list[str], 
         panels.setdefault((title, metric), {}).setdefault(describe(group, line_keys), []).append(group)
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
-    figure = Figure((max(3.8 * columns, 5.5), 3.2 * rows + 0.4), layout="constrained")
     names = list(dict.fromkeys(name for lines in panels.values() for name in lines))
     has_one_legend = all(len(lines) == len(names) for lines in panels.values())
+    width = 3.8 if has_one_legend else 4.8
+    figure = Figure((max(width * columns, 5.5), 3.2 * rows + 0.4), layout="constrained")
 
     alike: dict[tuple[str, str], tuple[Axes, list[float]]] = {}
     for index, ((title, metric), lines) in enumerate(panels.items()):
@@ -52,7 +53,7 @@ def in_panels(groups: list[Group], line_keys: list[str], panel_keys: list[str], 
         axes.set_title(title, fontsize=10, parse_math=False)
         tidy(axes)
         if not has_one_legend:
-            _legend(axes, axes, fontsize=8)
+            _legend(axes, axes, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     for (task, metric), (axes, heights) in alike.items():
         if any(g.sign < 0 for g in groups if (g.task, g.metric) == (task, metric)):
             _leave_out_divergence(axes, heights)

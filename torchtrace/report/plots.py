@@ -111,7 +111,7 @@ def _against(key: str, values: list[float], final: bool, dots: bool) -> Draw:
             axes.vlines(x, low, high, color=style["color"], linewidth=1, alpha=0.6)
             failed = x[[bool(group.count("failed")) for group in line]]
             edge = float(any(group.sign < 0 for group in line))
-            where = dict(transform=axes.get_xaxis_transform(), clip_on=False)
+            where = dict(transform=axes.get_xaxis_transform(), clip_on=False, in_layout=False)
             axes.plot(failed, np.full(len(failed), edge), "x", color=style["color"], **where)  # type: ignore[arg-type]
         axes.set_xscale("log" if is_wide and not is_even else "linear")
         if is_even or (len(values) <= _MOST_TICKS and is_wide):
