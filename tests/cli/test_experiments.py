@@ -122,6 +122,7 @@ def test_one_diverged_job_sinks_no_other_and_the_report_lists_it(cli, capsys):
     assert printed.count("diverged") == 2
     assert "unreadable" in printed
     assert {file.name for file in Path("sweep/report").glob("*.png")} == {
+        "best.png",
         "curves.png",
         "sensitivity_lr.png",
         "sensitivity_lr_training.png",
