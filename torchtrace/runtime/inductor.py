@@ -122,7 +122,7 @@ def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
     if shutil.which(compiler) is None:
         raise RuntimeError(f"there is no C++ compiler ({compiler} is not on the PATH)")
     from torch._inductor import aoti_compile_and_package
-    from torch._inductor.codegen import cpp_wrapper_cpu_array_ref
+    from torch._inductor.codegen import cpp, cpp_wrapper_cpu_array_ref
 
     log.info("Compiling a step. Later runs load it from %s.", cache_folder())
     # Separate storage: the inputs may be disjoint views of one buffer, which export cannot tell.
@@ -136,7 +136,9 @@ def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
             try:
                 with patch.object(cpp_wrapper_cpu_array_ref, "MAX_STACK_ALLOCATION_SIZE", _STACK_BYTES):
                     build(inductor_configs=options | {"aot_inductor.allow_stack_allocation": True})
-            except Exception:  # that option cannot take some graphs, such as those with dropout
-                build(inductor_configs=dict(options))
+            except Exception:
+                # Stack allocation fails on dropout, and fusing outer loops on some writes to large weights.
+                with patch.object(cpp.CppScheduling, "can_fuse_vertical_outer_loop", return_value=False):
+                    build(inductor_configs=dict(options))
     finally:
         random.setstate(draws)
