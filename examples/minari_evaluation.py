@@ -8,6 +8,7 @@ import gymnasium as gym
 import minari
 import numpy as np
 import torch
+from minari.data_collector import EpisodeBuffer
 
 from torchtrace import NStepReplayBuffer, returns
 
@@ -20,13 +21,17 @@ def make_env() -> gym.Env:
 
 
 def record(steps: int) -> minari.MinariDataset:
-    env = minari.DataCollector(make_env())
+    env, episodes = make_env(), []
     env.action_space.seed(0)
-    env.reset(seed=0)
-    for _ in range(steps):
-        if any(env.step(env.action_space.sample())[2:4]):
-            env.reset()
-    return env.create_dataset("lake/random-v0", algorithm_name="random", description="A random walk.")
+    while sum(map(len, episodes)) < steps:
+        first, rows = env.reset()[0], []
+        while not rows or not any(rows[-1][-2:]):
+            action = env.action_space.sample()
+            rows.append((action, *env.step(action)[:4]))
+        actions, later, *outcomes = map(list, zip(*rows, strict=True))
+        fields = dict(zip(("rewards", "terminations", "truncations"), outcomes, strict=True))
+        episodes.append(EpisodeBuffer(observations=[first, *later], actions=actions, infos={}, **fields))
+    return minari.create_dataset_from_buffers("lake/random-v0", episodes, env, algorithm_name="random")
 
 
 def true_value() -> float:
@@ -40,7 +45,7 @@ def true_value() -> float:
 
 def main(steps: int = 2000) -> float:
     """Returns the relative error of the first state's estimated value."""
-    buffer = NStepReplayBuffer(capacity=steps, n=4, gamma=GAMMA)
+    buffer = NStepReplayBuffer(capacity=2 * steps, n=4, gamma=GAMMA)
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, MINARI_DATASETS_PATH=folder):
         for episode in record(steps):
             obs, flags = episode.observations, (episode.terminations, episode.truncations)

@@ -7,7 +7,9 @@ from tests import runs
 from torchtrace.runtime import inductor
 
 AGENTS = [
-    pytest.param("algo=qsigma n=4 learning_starts=50", marks=pytest.mark.xdist_group("replay")),
+    pytest.param(
+        "algo=qsigma n=4 learning_starts=50", marks=[pytest.mark.xdist_group("replay"), pytest.mark.slow]
+    ),
     pytest.param("algo=sarsa_lambda trace=dutch", marks=pytest.mark.xdist_group("streaming")),
 ]
 pytestmark = pytest.mark.parametrize("options", AGENTS)
