@@ -1,6 +1,7 @@
 """Q(λ) with the Stream-X rule as one jitted ``lax.scan`` over a gymnax environment: a peer."""
 
 import time
+from collections.abc import Callable
 
 import gymnax
 import jax
@@ -33,15 +34,32 @@ def observe(moments: tuple, x: jax.Array) -> tuple[tuple, jax.Array]:
     return (count, mean, variance), jax.lax.rsqrt(variance + 1e-8)
 
 
-def steps_per_second(steps: int, task: str, width: int) -> float:
-    env, env_params = gymnax.make(task)
-    key = jax.random.key(0)
-    obs, env_state = env.reset(key, env_params)
-    actions = env.num_actions
+def first_weights(key: jax.Array, obs: jax.Array, width: int, actions: int) -> list:
     first, features = ((36, 16), 1024) if obs.ndim == 3 else ((4, width), width)
     shapes = [(first, first[1]), ((features, width), width), ((actions, width), actions)]
-    params = [(0.05 * jax.random.normal(key, shape), jnp.zeros(biases)) for shape, biases in shapes]
-    zeros = tree_map(jnp.zeros_like, params)
+    return [(0.05 * jax.random.normal(key, shape), jnp.zeros(biases)) for shape, biases in shapes]
+
+
+def exploration(key: jax.Array, steps: int, actions: int, final: float) -> tuple:
+    """For each step: the environment's key, whether to explore, and the action if so."""
+    epsilon = jnp.maximum(final, 1 - jnp.arange(steps) / (0.2 * steps))
+    keys, draws, picks = jax.random.split(key, 3)
+    explore = jax.random.uniform(draws, (steps,)) < epsilon
+    return jax.random.split(keys, steps), explore, jax.random.randint(picks, (steps,), 0, actions)
+
+
+def timed(run: Callable, steps: int, seeds: int) -> float:
+    """Steps a second over all seeds, without the time to compile."""
+    keys = jax.random.key(0) if seeds == 1 else jax.random.split(jax.random.key(0), seeds)
+    compiled = jax.jit(run if seeds == 1 else jax.vmap(run)).lower(keys).compile()
+    started = time.perf_counter()
+    jax.block_until_ready(compiled(keys))
+    return seeds * steps / (time.perf_counter() - started)
+
+
+def steps_per_second(steps: int, task: str, width: int, seeds: int = 1) -> float:
+    env, env_params = gymnax.make(task)
+    actions = env.num_actions
 
     def step(carry: tuple, inputs: tuple) -> tuple[tuple, jax.Array]:
         params, trace, peak, env_state, x, obs_moments, reward_moments, discounted = carry
@@ -66,19 +84,12 @@ def steps_per_second(steps: int, task: str, width: int) -> float:
         trace = tree_map(lambda z: z * (1 - done), trace)
         return (params, trace, peak, env_state, next_x, obs_moments, reward_moments, discounted), reward
 
-    @jax.jit
     def run(key: jax.Array) -> tuple:
-        epsilon = jnp.maximum(0.01, 1 - jnp.arange(steps) / (0.2 * steps))
-        keys, draws, picks = jax.random.split(key, 3)
-        inputs = (
-            jax.random.split(keys, steps),
-            jax.random.uniform(draws, (steps,)) < epsilon,
-            jax.random.randint(picks, (steps,), 0, actions),
-        )
+        obs, env_state = env.reset(key, env_params)
+        params = first_weights(key, obs, width, actions)
+        zeros = tree_map(jnp.zeros_like, params)
         moments = [(0.0, jnp.zeros(shape), jnp.ones(shape)) for shape in (obs.shape, ())]
-        return jax.lax.scan(step, (params, zeros, zeros, env_state, obs, *moments, 0.0), inputs)
+        start = (params, zeros, zeros, env_state, obs, *moments, 0.0)
+        return jax.lax.scan(step, start, exploration(key, steps, actions, 0.01))
 
-    compiled = run.lower(key).compile()
-    started = time.perf_counter()
-    jax.block_until_ready(compiled(key))
-    return steps / (time.perf_counter() - started)
+    return timed(run, steps, seeds)

@@ -69,6 +69,17 @@ def stack(arrays: list[Array]) -> Array:
     return together.transpose(*range(1, together.ndim), 0).copy()
 
 
+def numbered(total: Any, counts: Any, env: Any) -> tuple[Any, Any]:
+    """Numbers from ``total`` on for each ``env`` that counts, and the new total."""
+    if counts is True:
+        return (
+            (total, total + 1)
+            if isinstance(env, int)
+            else (np.arange(total, total + len(env)), total + len(env))
+        )
+    return total + (counts.cumsum(0) - 1 if len(counts) > 1 else 0 * counts), total + counts.sum()
+
+
 def zeros(shape: tuple[int, ...], dtype: Any, device: torch.device | None) -> Array:
     """A NumPy array if there is no device. On the CPU, a page takes memory only once it is written."""
     if isinstance(dtype, torch.dtype):

@@ -15,6 +15,11 @@ def seed_globals(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def seeds(seed: int, purpose: int, count: int = 1) -> list[int]:
+    """Unrelated positions for ``Random``."""
+    return (np.random.SeedSequence([seed, purpose]).generate_state(count, np.uint64) >> 2).tolist()
+
+
 def global_state() -> dict[str, Any]:
     kind, keys, *rest = np.random.get_state()
     return {

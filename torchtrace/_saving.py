@@ -41,6 +41,7 @@ def from_plain(template: Nest, saved: Any, device: torch.device | None, path: st
         return array
     parts = template._asdict() if hasattr(template, "_asdict") else template
     if isinstance(parts, dict) and parts:
+        saved = {key: None for key, value in parts.items() if value is None} | saved
         if not parts.keys() <= saved.keys():
             raise ValueError(f"{path} was saved with {sorted(saved)}, not {sorted(parts)}")
         restored = {

@@ -74,12 +74,15 @@ class Task:
         if self.action.categorical:
             return (actions + self._first_action if self._first_action else actions).tolist()
         low, high = self.action.low, self.action.high
-        actions = actions.reshape(actions.shape[:-1] + low.shape)
-        if self.action.is_bounded:
-            actions = low + (actions + 1) * (high - low) / 2
+        actions = self.rescaled(actions, low, high)
         if not np.isfinite(actions).all():
             raise FloatingPointError("an action is not finite")
         return (actions if low.dtype.kind == "f" else actions.round()).clip(low, high).astype(low.dtype)
+
+    def rescaled(self, actions: Any, low: Any, high: Any) -> Any:
+        """Continuous actions on the environment's scale, as arrays or as tensors."""
+        actions = actions.reshape(*actions.shape[:-1], *low.shape)
+        return low + (actions + 1) * (high - low) / 2 if self.action.is_bounded else actions
 
     @cached_property
     def _first_action(self) -> int:

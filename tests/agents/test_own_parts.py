@@ -73,7 +73,7 @@ def test_it_resumes_loads_and_is_reported(options, tmp_path):
 def test_python_state_gives_the_eager_result_and_one_line(options, cause, caplog, monkeypatch, float64):
     monkeypatch.setattr(
         "torchtrace.runtime.inductor.load_or_build",
-        lambda graph, recompute: lambda inputs: graph.module(*inputs),
+        lambda graph, **_: lambda inputs: graph.module(*inputs),
     )
     errors._warn.cache_clear()
     assert both_ways(options, "auto") is False
@@ -113,7 +113,7 @@ def test_their_numbers_are_inputs_of_one_graph(options, key, monkeypatch):
     graphs = []
     monkeypatch.setattr(
         "torchtrace.runtime.inductor.load_or_build",
-        lambda graph, recompute: graphs.append(graph.module.code) or len,
+        lambda graph, **_: graphs.append(graph.module.code) or len,
     )
     for value in (1, 0.25):
         runs.advance(runs.build(f"{options} {key}={value} compile=true"), 1)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from tests import runs
 from torchtrace import NStepReplayBuffer
-from torchtrace.agents.parts.random import Random
+from torchtrace.draws import Random
 from torchtrace.replay import ring
 
 STACK = "wrappers=[{_target_:gymnasium.wrappers.FrameStackObservation,stack_size:3,padding_type:zero}]"

@@ -100,7 +100,7 @@ def instant_compiler(monkeypatch):
     """Stands in for Inductor, and lists the graphs that it is given."""
     graphs = []
 
-    def load(graph, recompute):
+    def load(graph, **_):
         graphs.append(graph)
         return torch.no_grad()(lambda inputs: graph.module(*inputs))
 

@@ -81,8 +81,7 @@ class ActorCritic(Agent):
         self.critic_traces = Traces(self.critic, options)
 
     def init(self) -> State:
-        weights, task = self.initial_weights(), self.task
-        action = self.zeros(dtype=torch.int64) if task.action.categorical else self.zeros(task.actions)
+        weights, task, action = self.initial_weights(), self.task, self.blank_action()
         mask = ~self.zeros(task.actions, dtype=torch.bool) if task.masked else None
         traces = self.actor_traces.init(weights), self.critic_traces.init(weights)
         return State(weights, *traces, self.blank_input(), action, mask)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtrace._nest import Nest, leaves, map_leaves
-from torchtrace.agents.parts.random import Random
+from torchtrace.draws import Random
 from torchtrace.errors import UsageError
 from torchtrace.nets.choice import Net
 from torchtrace.nets.network import Network, Weights
@@ -164,6 +164,12 @@ class Agent:
     def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         """With a row for each environment."""
         return torch.zeros(self.options.num_envs, *shape, dtype=dtype, device=self.device)
+
+    def blank_action(self, rows: int | None = None) -> Tensor:
+        """Zeros in the form of the actions, by default for each environment."""
+        rows, is_index = rows or self.options.num_envs, self.task.action.categorical
+        shape, dtype = ((rows,), torch.int64) if is_index else ((rows, self.task.actions), None)
+        return torch.zeros(shape, dtype=dtype, device=self.device)
 
     def blank_input(self) -> Nest:
         """Zeros in the form of ``now.obs``."""

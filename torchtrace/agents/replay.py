@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from torchtrace._arrays import find_device
+from torchtrace._arrays import find_device, numbered
 from torchtrace._nest import leaves, map_leaves
 from torchtrace.agents.base import Agent, Now, Update
 from torchtrace.agents.parts.descent import Descent, DescentState
@@ -20,7 +20,7 @@ from torchtrace.nets.network import Network, Weights
 from torchtrace.options import INCIDENTAL, NUMBER, Count, Fraction, Schedule, Whole, without_effect
 from torchtrace.replay import Batch
 from torchtrace.replay.priorities import Priorities
-from torchtrace.replay.ring import Ring, Storage, numbered
+from torchtrace.replay.ring import Ring, Storage
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 

@@ -15,7 +15,7 @@ from torchtrace.runtime import CompileError
 EXPECTED = (UsageError, DivergedError, CompileError, MemoryError, OSError)
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: object) -> str:
     return " ".join(str(error).split())
 
 

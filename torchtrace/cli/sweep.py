@@ -16,11 +16,12 @@ from torchtrace._randomness import borrowed_globals
 from torchtrace.cli.arguments import as_typed, quoted, split
 from torchtrace.cli.console import command, one_line
 from torchtrace.cli.layers import ConfigFiles
+from torchtrace.cli.populations import Member, populations, showing_progress
 from torchtrace.cli.reading import Request, read_overrides
 from torchtrace.errors import UsageError
 from torchtrace.options import INCIDENTAL
 from torchtrace.spaces import Task
-from torchtrace.training.building import describe_task, env_factory
+from torchtrace.training.building import choose_twin, describe_task, env_factory
 from torchtrace.training.config import Config, refuse_changes
 from torchtrace.training.folder import RunFolder, safe_name
 
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     name: str
     config: Config
     task: Task | None
+    has_twin: bool
 
 
 def sweep(sweeper: Any, arguments: list[str]) -> None:
@@ -49,7 +51,10 @@ def sweep(sweeper: Any, arguments: list[str]) -> None:
     log.info("%d jobs in %s: %d finished, %d to run.", len(jobs), root, len(jobs) - len(due), len(due))
 
     sweeper.config.hydra.sweep.dir = str(root)
-    failures = _launch(sweeper.launcher, due, root)
+    for member in due:
+        member.folder.error_file.unlink(missing_ok=True)
+    with showing_progress([member.folder for member in due]):
+        failures = _launch(sweeper.launcher, populations(due, sweeper.config.hydra.launcher), root)
     for folder, cause in failures:
         log.error("%s failed: %s", folder.path.name, one_line(cause))
     print(f"Report:  {command('torchtrace-report')} {shlex.quote(str(root))}")
@@ -73,7 +78,7 @@ def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: 
     """An option applies to the jobs that use it. Those that are then the same become one."""
     jobs: dict[str, Job] = {}
     requests: dict[tuple[str, ...], Request] = {}
-    tasks: dict[str, Task | None] = {}
+    tasks: dict[str, tuple[Task | None, bool]] = {}
     in_vain: set[str] | None = None
     for lines in product:
         keyed = {split(line)[1]: line for line in lines}
@@ -85,14 +90,16 @@ def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: 
         if requests[shared].folder or "out" in swept:
             raise UsageError("resume, out: a sweep takes one out= folder, and resumes by being run again")
         env = repr((config.env, config.env_kwargs, config.wrappers, config.device))
-        task = tasks[env] = tasks[env] if env in tasks else _task(config)
+        task, has_twin = tasks[env] = tasks[env] if env in tasks else _task(config)
         config = config.changed(task, seed=split(keyed["seed"])[2] if "seed" in keyed else config.seed)
         ignored = config.given_in_vain()
         in_vain = ignored if in_vain is None else in_vain & ignored
         varied = [key for key in keyed if key in swept - ignored - {"seed"}]
         name = ",".join([*(keyed[key].lstrip("+") for key in varied), f"seed={config.seed}"])
         circumstances = [keyed[key] for key in varied if key in config.marked(INCIDENTAL)]
-        jobs.setdefault(repr((config.identity(), config.seed, circumstances)), Job(_safe(name), config, task))
+        jobs.setdefault(
+            repr((config.identity(), config.seed, circumstances)), Job(_safe(name), config, task, has_twin)
+        )
     if not jobs:
         raise UsageError("the sweep has no jobs: one of its ranges or choices is empty")
     if len({job.config.out for job in jobs.values()}) > 1:
@@ -101,59 +108,65 @@ def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: 
     return list(jobs.values())
 
 
-def _task(config: Config) -> Task | None:
-    """None if the environment cannot be made here. Its jobs will say why, and stop no other."""
+def _task(config: Config) -> tuple[Task | None, bool]:
+    """And whether it has a twin. None if it cannot be made here: its jobs will say why, and stop no other."""
     with suppress(Exception), borrowed_globals(0), closing(env_factory(config)()) as env:
-        return describe_task(config, env)
-    return None
+        return describe_task(config, env), choose_twin(config, env, required=False) is not None
+    return None, False
 
 
-def _prepare_folders(jobs: list[Job], root: Path) -> list[RunFolder]:
+def _prepare_folders(jobs: list[Job], root: Path) -> list[Member]:
     """Returns the unfinished ones. All are made now, so that a report can list any that never start."""
     folders = [RunFolder(root / job.name) for job in jobs]
-    for folder, (_, config, task) in zip(folders, jobs, strict=True):
+    for folder, (_, config, task, _) in zip(folders, jobs, strict=True):
         if folder.config_file.exists():
             saved = folder.load_config().changed(task)
             refuse_changes(saved, config, extend=folder.was_extended_from(config), place=folder.path)
     due = []
-    for folder, (_, config, _) in zip(folders, jobs, strict=True):
+    for folder, (_, config, _, has_twin) in zip(folders, jobs, strict=True):
         if not folder.config_file.exists():
             RunFolder.create(config.model_copy(update={"out": str(folder.path)}))
         elif folder.load_summary() is None:
             with suppress(UsageError), folder.locked():  # if it is still going, its job says so
                 folder.save_config(config.changed(steps=folder.load_config().steps))
         if folder.load_summary() is None:
-            due.append(folder)
+            due.append(Member(folder, config, has_twin))
     return due
 
 
-def _launch(launcher: Any, folders: list[RunFolder], root: Path) -> list[tuple[RunFolder, BaseException]]:
+def _launch(launcher: Any, groups: list[list[RunFolder]], root: Path) -> list[tuple[RunFolder, object]]:
     """A job that dies takes joblib's whole pool with it. Those that were going then run alone, to find it."""
-    if not folders:
-        return []
-    for folder in folders:
-        folder.error_file.unlink(missing_ok=True)
-    jobs = [[f"++planned={quoted(folder.path)}", f"hydra.sweep.dir={quoted(root)}"] for folder in folders]
-    try:
-        results = zip(folders, launcher.launch(jobs, initial_job_idx=0), strict=True)
-        return [
-            (folder, result._return_value) for folder, result in results if result.status == JobStatus.FAILED
+    groups = [group for group in groups if group]
+    folders = [folder for group in groups for folder in group]
+    jobs = [
+        [
+            f"++planned=[{','.join(quoted(folder.path) for folder in group)}]",
+            f"hydra.sweep.dir={quoted(root)}",
         ]
+        for group in groups
+    ]
+    failures: list[tuple[RunFolder, object]] = []
+    try:
+        for group, result in zip(
+            groups, launcher.launch(jobs, initial_job_idx=0) if jobs else [], strict=True
+        ):
+            if result.status == JobStatus.FAILED:
+                failures += [(folder, result._return_value) for folder in group if not folder.load_summary()]
+            else:
+                failures += [(RunFolder(path), cause) for path, cause in result.return_value.items()]
+        return failures
     except BrokenProcessPool:
         if len(folders) == 1:
             death = ChildProcessError("its process died, as from a segmentation fault or a lack of memory")
             folders[0].save_error(death)
             return [(folders[0], death)]
-    failures: list[tuple[RunFolder, BaseException]] = [
-        (folder, RuntimeError(folder.error_file.read_text(encoding="utf-8")))
-        for folder in folders
-        if folder.error_file.exists()
-    ]
+    failures = [(f, f.error_file.read_text(encoding="utf-8")) for f in folders if f.error_file.exists()]
     left = [folder for folder in folders if not folder.error_file.exists() and folder.load_summary() is None]
     suspects = [folder for folder in left if folder.episodes_file.exists()] or left[:1]
-    for group in [*([folder] for folder in suspects), [folder for folder in left if folder not in suspects]]:
-        failures += _launch(launcher, group, root)
-    return failures
+    for suspect in suspects:
+        failures += _launch(launcher, [[suspect]], root)
+    others = set(left) - set(suspects)
+    return failures + _launch(launcher, [[f for f in group if f in others] for group in groups], root)
 
 
 def _safe(name: str) -> str:

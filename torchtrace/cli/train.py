@@ -26,6 +26,8 @@ from torchtrace.cli.layers import CONF, ConfigFiles
 from torchtrace.cli.reading import Request, read_overrides
 from torchtrace.cli.sweep import trial_folder
 from torchtrace.errors import DivergedError, UsageError
+from torchtrace.runtime import Shelf
+from torchtrace.training.config import Config
 from torchtrace.training.evaluation import Score
 from torchtrace.training.folder import RunFolder
 from torchtrace.training.run import Run
@@ -35,6 +37,7 @@ _PLUGINS = {
     "submitit": "hydra-submitit-launcher",
     "optuna": "hydra-optuna-sweeper",
 }
+_SHELF = Shelf()
 _HELP = """\
 Train an agent. Options are KEY=VALUE:
 
@@ -63,16 +66,13 @@ def main() -> None:
             raise _reworded(str(error)) from error
 
 
-def job(composed: DictConfig) -> float:
-    """Train, or continue, one run. The score is returned for sweepers that optimise it."""
+def job(composed: DictConfig) -> float | dict[str, str]:
+    """Train, or continue, one run, and give its score. For a planned population, give its failures' causes."""
     launch = HydraConfig.get()
     with chdir(launch.runtime.cwd):  # paths and modules are the user's, wherever hydra.job.chdir leads
         prepare()
         if "planned" in composed:
-            folder = RunFolder(composed.planned)
-            with folder.recording_errors():
-                run = Run(folder.load_config(), folder)
-            return _train(run, in_sweep=True)
+            return {path: cause for path in composed.planned if (cause := _member(RunFolder(path)))}
         overrides: Any = OmegaConf.to_container(launch.overrides.task, resolve=False)
         files = ConfigFiles.of_launch(launch)
         if launch.mode == RunMode.MULTIRUN:
@@ -82,9 +82,25 @@ def job(composed: DictConfig) -> float:
             return _train(Run(request.config, request.folder), in_sweep=False)
 
 
+def _member(folder: RunFolder) -> str | None:
+    try:
+        if folder.load_summary() is None:  # Slurm starts a population again from its first job
+            with folder.recording_errors():
+                config = folder.load_config()
+                run = Run(config, folder, _shelf_for(config))
+            _train(run, in_sweep=True)
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return None
+
+
+def _shelf_for(config: Config) -> Shelf | None:
+    return None if config.population == 1 else _SHELF
+
+
 def _trial(request: Request, direction: object) -> float:
     """A job of another sweeper, such as Optuna's. If it diverges, it gets the worst score."""
-    run, minimises = Run(request.config), "min" in str(direction)
+    run, minimises = Run(request.config, None, _shelf_for(request.config)), "min" in str(direction)
     if direction is not None and minimises != run.scores_an_error:
         wanted = "minimize" if run.scores_an_error else "maximize"
         raise UsageError(

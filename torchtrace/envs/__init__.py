@@ -2,6 +2,10 @@
 
 import gymnasium as gym
 
+from torchtrace.envs.tensor import TensorEnv
+
+__all__ = ["TensorEnv"]
+
 gym.register("torchtrace/RandomWalk-v0", f"{__name__}.random_walk:RandomWalk")
 gym.register("torchtrace/WindyGridworld-v0", f"{__name__}.windy_gridworld:WindyGridworld")
 gym.register(

@@ -1,17 +1,24 @@
 """Mountain cliff, from De Asis et al. (2018)."""
 
-from typing import Any
-
-import numpy as np
+import torch
 from gymnasium.envs.classic_control import MountainCarEnv
-from numpy.typing import NDArray
+from torch import Tensor
+
+from torchtrace.draws import Random
+from torchtrace.envs.classic import MountainCar
 
 
-class MountainCliff(MountainCarEnv):
+class MountainCliff(MountainCar, MountainCarEnv):  # type: ignore[misc]
     """Mountain car without the wall on the left: going over costs 100, and restarts the car in the valley."""
 
-    def step(self, action: int) -> tuple[NDArray[np.float32], float, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = super().step(action)
-        if self.state[0] <= self.min_position:
-            obs, reward = self.reset()[0], -100.0
-        return obs, reward, terminated, truncated, info
+    # Gymnasium's class gives the constants, the spaces and the picture.
+    __init__ = MountainCarEnv.__init__  # type: ignore[assignment]
+
+    def transition(self, state: Tensor, action: Tensor, random: Random) -> tuple[Tensor, Tensor, Tensor]:
+        state, reward, arrived = super().transition(state, action, random)
+        fell = state[0] <= self.min_position
+        return (
+            torch.where(fell, self.initial_state(random), state),
+            torch.where(fell, -100.0, reward),
+            arrived,
+        )

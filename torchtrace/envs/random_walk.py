@@ -4,12 +4,16 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from torchtrace._checks import as_count
+from torchtrace.draws import Random
+from torchtrace.envs.tensor import TensorEnv
 
 
-class RandomWalk(gym.Env[Any, Any]):
+class RandomWalk(TensorEnv):
     """A row of ``states`` states, numbered from 1, between two terminal ones. Episodes start in the middle.
 
     Action 0 moves left and action 1 right, so a uniform policy makes the book's walk. Leaving on
@@ -21,15 +25,14 @@ class RandomWalk(gym.Env[Any, Any]):
         self.observation_space = gym.spaces.Discrete(self.states + 2)
         self.action_space = gym.spaces.Discrete(2)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._state = (self.states + 1) // 2
-        return self._state, {}
+    def initial_state(self, random: Random) -> Tensor:
+        return torch.full((), (self.states + 1) // 2)
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
-        self._state += 1 if action else -1
-        reward = float(self._state > self.states) - float(self._state == 0)
-        return self._state, reward, reward != 0, False, {}
+    def transition(self, state: Tensor, action: Tensor, random: Random) -> tuple[Tensor, Tensor, Tensor]:
+        move = 2 * action - 1
+        state = state + move
+        is_out = state % (self.states + 1) == 0
+        return state, move * is_out, is_out
 
     def true_values(self, policy: NDArray[Any], gamma: float) -> tuple[NDArray[Any], NDArray[Any]]:
         """The non-terminal observations, and their values under these action probabilities."""

@@ -64,11 +64,8 @@ class Runner:
         self._intake.put(obs, info, reward, terminated, truncated, False)
         self._total += reward
         self.length += 1
-        if self._limit and self.length > self._limit:
-            raise UsageError(
-                f"max_episode_length: this method waits for the end of each episode, and one has passed its "
-                f"limit of {self._limit:,} steps. For a continuing task, use a finite n or a trace method."
-            )
+        if self._limit:
+            check_length(self.length, self._limit)
         if not (terminated or truncated):
             return None
         self.ended = True
@@ -97,6 +94,14 @@ class Runner:
     def _adopt(self, env: Env) -> None:
         self.env = env
         self._meter: Any = next((layer for layer in layers(env) if isinstance(layer, OwnReturn)), None)
+
+
+def check_length(length: int, limit: int) -> None:
+    if length > limit:
+        raise UsageError(
+            f"max_episode_length: this method waits for the end of each episode, and one has passed its "
+            f"limit of {limit:,} steps. For a continuing task, use a finite n or a trace method."
+        )
 
 
 def _flag(name: str, value: Any) -> bool:

@@ -5,6 +5,7 @@ import pickle
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -89,8 +90,22 @@ def upgrade_environments(saved: tuple[Any, Any, Any]) -> Plain:
         while type(meter).__name__ != "OwnReturn":
             meter = meter.env
         meter.total = vars(meter).pop("_total", 0.0)
+        _upgrade_textbook_task(env.unwrapped)
         runners.append((cloudpickle.dumps(env), meter.total, int(length), bool(has_ended)))
     return {"runners": runners, "generators": []}
+
+
+def _upgrade_textbook_task(env: Any) -> None:
+    """Each kept its state in a form of its own."""
+    modules = {kind.__module__ for kind in type(env).__mro__}
+    if "torchtrace.envs.random_walk" in modules:
+        env.state = np.array(vars(env).pop("_state"))
+    elif "torchtrace.envs.mountain_cliff" in modules:
+        env.state = np.array(env.state, np.float64)
+    elif "torchtrace.envs.windy_gridworld" in modules:
+        row, column = vars(env).pop("_cell")
+        env.__init__(env.slip)
+        env.state = np.array(10 * row + column)
 
 
 class _Restorable:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchtrace._arrays import Array, check_memory, put, stack, take, where, zeros
+from torchtrace._arrays import Array, check_memory, numbered, put, stack, take, where, zeros
 from torchtrace._nest import Nest, leaves, map_leaves, with_leaves
 
 # Growing changes a shape, and so compiles a step again. Room that is never used costs no memory.
@@ -243,17 +243,6 @@ class Storage:
                 _frames_at(addresses, *pair, count) for pair in zip(ring.frames, ring.openings, strict=True)
             ]
         return parts[0] if self.template == 0 else with_leaves(self.template, parts)
-
-
-def numbered(total: Any, counts: Any, env: Any) -> tuple[Any, Any]:
-    """Numbers from ``total`` on for each ``env`` that counts, and the new total."""
-    if counts is True:
-        return (
-            (total, total + 1)
-            if isinstance(env, int)
-            else (np.arange(total, total + len(env)), total + len(env))
-        )
-    return total + (counts.cumsum(0) - 1 if len(counts) > 1 else 0 * counts), total + counts.sum()
 
 
 def _slots(addresses: Array) -> Array:

@@ -28,14 +28,17 @@ class UnsettledError(RuntimeError):
 
 
 class Program(NamedTuple):
-    run: Callable[[list[Tensor]], list[Tensor]]
+    run: Any
+    """A function of the graph's inputs, or a ``StandingCode``."""
     graph: Graph
     watch: Watch
 
 
 class Backend:
-    def __init__(self, mode: Mode, *, recompute: bool) -> None:
-        self.mode, self._recompute = mode, recompute
+    """With ``stands``, each call of a program is on the same tensors."""
+
+    def __init__(self, mode: Mode, *, recompute: bool, stands: bool = False) -> None:
+        self.mode, self._settings = mode, {"recompute": recompute, "stands": stands}
         self.seconds = 0.0
         """The time spent tracing, compiling and loading."""
 
@@ -55,7 +58,7 @@ class Backend:
             if self.compiled:
                 graph, watch = checked_trace(step, source, for_inductor=True)
                 try:
-                    return Program(inductor.load_or_build(graph, recompute=self._recompute), graph, watch)
+                    return Program(inductor.load_or_build(graph, **self._settings), graph, watch)
                 except Exception as error:
                     self.give_up(error, "tape")
             graph, watch = checked_trace(step, source, for_inductor=False)

@@ -8,8 +8,8 @@ import random
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,9 @@ from unittest.mock import patch
 
 import torch
 from filelock import FileLock
-from torch import Tensor
 
 from torchtrace.errors import warn_once
+from torchtrace.runtime import standing
 from torchtrace.runtime.tracing import Graph, blank_like
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ _OPTIONS: dict[str, Any] = {
 }
 # A step whose buffers fit keeps them on the stack, and so saves a third of its time. Linux gives 8 MB.
 _STACK_BYTES = 2 << 20 if platform.system() == "Linux" else 100 << 10
+_LINE_BYTES = 64
 _RECOMPUTE = {
     "realize_reads_threshold": 30,
     "realize_opcount_threshold": 200,
@@ -46,9 +47,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TORCHTRACE_CACHE") or default)
 
 
-def load_or_build(graph: Graph, *, recompute: bool) -> Callable[[list[Tensor]], list[Tensor]]:
-    """Return the compiled graph. Processes that ask for the same one at once share one build."""
-    options = _OPTIONS | _RECOMPUTE if recompute else _OPTIONS
+def load_or_build(graph: Graph, *, recompute: bool, stands: bool) -> Any:
+    """The compiled graph: a function of its inputs, or if it ``stands`` a ``StandingCode``.
+
+    Processes that ask for the same one at once share one build.
+    """
+    options = _OPTIONS | (_RECOMPUTE if recompute else {}) | (standing.OPTIONS if stands else {})
     name = _fingerprint(graph, options)
     device = next((t.device.index for t in graph.inputs if not t.is_cpu), -1)
     with ExitStack() as stack:
@@ -60,10 +64,11 @@ def load_or_build(graph: Graph, *, recompute: bool) -> Callable[[list[Tensor]], 
             package = _cached(name)
         if package is None:
             package = Path(stack.enter_context(tempfile.TemporaryDirectory()), "step.pt2")
-            _build(graph, options, package)
+            _build(graph, options, package, stands)
             _keep(package, name)
         # aoti_load_package would import all of Inductor, and add argument handling to every call.
-        return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device).run
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device)
+    return standing.StandingCode(loader, graph.inputs) if stands else loader.run
 
 
 def _cached(name: str) -> Path | None:
@@ -97,7 +102,7 @@ def _fingerprint(graph: Graph, options: dict[str, Any]) -> str:
     facts = (
         graph.module.code,
         [(t.shape, t.stride(), t.dtype, t.device) for t in graph.inputs],
-        (options, _STACK_BYTES),
+        (options, _STACK_BYTES, _LINE_BYTES),
         (torch.__version__, torch.version.git_version, torch.get_num_threads()),
         (
             torch.get_default_dtype(),
@@ -117,24 +122,44 @@ def _affects_code(variable: str) -> bool:
     return is_setting and variable != "TORCHINDUCTOR_CACHE_DIR"
 
 
-def _build(graph: Graph, options: dict[str, Any], package: Path) -> None:
+@contextmanager
+def _on_the_stack() -> Iterator[None]:
+    """Makes room there, and starts each buffer on a cache line, so that no vector straddles two."""
+    from torch._inductor.codegen import cpp_wrapper_cpu_array_ref as wrapping
+
+    allocate = wrapping.CppWrapperCpuArrayRef.make_allocation
+
+    def aligned(wrapper: Any, name: str, *args: Any, **kwargs: Any) -> str:
+        rest, lines = allocate(wrapper, name, *args, **kwargs), wrapper.wrapper_call._lines
+        if name in wrapper.stack_allocated_buffers:
+            lines[-1] = f"alignas({_LINE_BYTES}) {lines[-1]}"
+        return rest
+
+    with (
+        patch.object(wrapping, "MAX_STACK_ALLOCATION_SIZE", _STACK_BYTES),
+        patch.object(wrapping.CppWrapperCpuArrayRef, "make_allocation", aligned),
+    ):
+        yield
+
+
+def _build(graph: Graph, options: dict[str, Any], package: Path, stands: bool) -> None:
     compiler = os.environ.get("CXX") or {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
     if shutil.which(compiler) is None:
         raise RuntimeError(f"there is no C++ compiler ({compiler} is not on the PATH)")
     from torch._inductor import aoti_compile_and_package
-    from torch._inductor.codegen import cpp, cpp_wrapper_cpu_array_ref
+    from torch._inductor.codegen import cpp
 
     log.info("Compiling a step. Later runs load it from %s.", cache_folder())
     # Separate storage: the inputs may be disjoint views of one buffer, which export cannot tell.
-    examples = [blank_like(tensor) for tensor in graph.inputs]
-    gpus = {tensor.device.index for tensor in examples if tensor.is_cuda}
+    examples = [blank_like(tensor) for tensor in graph.inputs if not (stands and standing.is_held(tensor))]
+    gpus = {tensor.device.index for tensor in graph.inputs if tensor.is_cuda}
     draws = random.getstate()  # Inductor's temporary names come from the user's generator
     try:
         with torch.no_grad(), torch.random.fork_rng(gpus), warnings.catch_warnings(action="ignore"):
-            program = torch.export.export(graph.module, tuple(examples))
+            program = torch.export.export(standing.Holder(graph) if stands else graph.module, tuple(examples))
             build = partial(aoti_compile_and_package, program, package_path=str(package))
             try:
-                with patch.object(cpp_wrapper_cpu_array_ref, "MAX_STACK_ALLOCATION_SIZE", _STACK_BYTES):
+                with _on_the_stack():
                     build(inductor_configs=options | {"aot_inductor.allow_stack_allocation": True})
             except Exception:
                 # Stack allocation fails on dropout, and fusing outer loops on some writes to large weights.

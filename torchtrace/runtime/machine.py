@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from torchtrace._arrays import OVERWRITING, holding
 from torchtrace._nest import Nest, leaves, map_leaves
-from torchtrace.runtime.backend import Backend, CompileError, Mode, UnsettledError
-from torchtrace.runtime.watch import Watch
+from torchtrace.runtime.backend import Backend, CompileError, Mode, Program, UnsettledError
+from torchtrace.runtime.shelf import Shelf
+from torchtrace.runtime.standing import StandingCode
 
 Metrics = dict[str, Tensor | tuple[Tensor, Tensor]]
 """Values to average, by name. A pair is values and a mask, of the same shape, of those that count."""
@@ -26,6 +27,8 @@ class Machine:
     Args:
         eager: for each function, whether it must run eagerly on a state of this structure.
         source: reaches all the Python objects that the functions use.
+        given: the tensors beside the state that they read, if ``source`` does not reach them.
+        shelf: where machines with the same functions leave their programs for each other.
     """
 
     def __init__(
@@ -37,9 +40,12 @@ class Machine:
         *,
         eager: Sequence[Callable[[Any], bool]],
         recompute: bool = False,
+        given: Sequence[Tensor] = (),
+        shelf: Shelf | None = None,
     ) -> None:
         self._functions, self._eager, self._source = functions, eager, source
-        self.backend = Backend(mode, recompute=recompute)
+        self._given, self._shelf = tuple(given), shelf
+        self.backend = Backend(mode, recompute=recompute, stands=True)
         self.totals: dict[tuple[str, ...], Tensor] = {}
         """For each set of metrics, their sums and their counts."""
         self.calls: list[Callable[[], Any]] = []
@@ -63,8 +69,9 @@ class Machine:
 
     def follow_changes(self) -> None:
         """Build the programs again if anything that they were built from has changed."""
-        if any(watch.change() for watch in self._watches):
+        if any(program.watch.change() for program in self._programs.values()):
             self._forget_programs()
+        self._bind()
 
     def drain_metrics(self) -> dict[str, float]:
         """The means since the last call, for the names that had any values."""
@@ -82,9 +89,15 @@ class Machine:
             self.state = self._run(function)
         if self._reshaped:
             self._forget_programs()
+        self._bind()  # a module may have given one of its tensors other memory
+
+    def _bind(self) -> None:
+        for index, (run, graph, _) in self._programs.items():
+            is_standing = isinstance(run, StandingCode)
+            self.calls[index] = run.bind(graph.inputs) if is_standing else partial(run, graph.inputs)
 
     def _forget_programs(self) -> None:
-        self._watches: list[Watch] = []
+        self._programs: dict[int, Program] = {}
         self.calls[:] = [partial(self._build, index) for index in range(len(self._functions))]
 
     def _build(self, index: int) -> None:
@@ -94,7 +107,7 @@ class Machine:
             return
         if self.backend.mode is not False:
             try:
-                program = self.backend.build(lambda: self._run(function) and None, self._source, [])
+                program = self._program(index)
             except CompileError:
                 raise
             except Exception as error:
@@ -109,9 +122,19 @@ class Machine:
         if program is None:
             self.calls[index] = partial(self.apply, function)
         else:
-            self.calls[index] = partial(program.run, program.graph.inputs)
-            self._watches.append(program.watch)
+            self._programs[index] = program
+            self._bind()
         self.calls[index]()
+
+    def _program(self, index: int) -> Program | None:
+        def build() -> Program | None:
+            return self.backend.build(lambda: self._run(self._functions[index]) and None, self._source, [])
+
+        if self._shelf is None:
+            return build()
+        return self._shelf.program(
+            index, self.backend, (self.state, self._given), self.totals, self._source, build
+        )
 
     def _run(self, function: Function) -> Nest:
         with holding(OVERWRITING):

@@ -22,7 +22,7 @@ LONGEST = 1000
 """Of a longer list or dict, only the length and the ends are watched."""
 _LARGEST_ARRAY = 1 << 16
 _BASES = {"torch", "torchtrace"}
-_LIBRARIES = {*_BASES, "numpy", "pydantic", *sys.stdlib_module_names}
+_LIBRARIES = {*_BASES, "gymnasium", "numpy", "pydantic", *sys.stdlib_module_names}
 _HOLDERS = ("types", "argparse", "collections")
 _PLAIN = (int, float, bool, str, type(None))
 

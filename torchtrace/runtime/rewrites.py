@@ -71,6 +71,14 @@ def _in_parts(operation: Any) -> Callable[..., Any]:
     )
 
 
+def _variance(source: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    """In two passes. Inductor's single one divides at every step, which takes most of a layer norm's time."""
+    if not source.is_cpu or correction != 0 or not keepdim or source.dtype != torch.float32:
+        return NotImplemented
+    mean = source.mean(dim, keepdim=True)
+    return (source - mean).square().mean(dim, keepdim=True), mean
+
+
 def _gathered(source: Tensor, dim: int, index: Tensor) -> Any:
     """Inductor would look the rows up again, and work out their indices again, for each use."""
     if not source.is_cpu or dim != 0 or source.ndim == 0 or index.ndim != 1:
@@ -89,6 +97,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.bmm.default: _product,
     aten.addmm.default: _linear,
     aten.index_select.default: _gathered,
+    aten.var_mean.correction: _variance,
     aten.pow.Scalar: _power,
     **{op: _in_parts(op) for op in (aten.native_layer_norm.default, aten.native_layer_norm_backward.default)},
 }

@@ -70,6 +70,10 @@ class Watch:
         self._note()
         return None
 
+    def contents(self) -> list[dict[Any, Any]]:
+        """What each place held when it was last looked at."""
+        return self._before
+
     def dismiss(self, traces_alike: Callable[[], bool]) -> bool:
         """Stop watching what has changed, if the step does not use it after all.
 

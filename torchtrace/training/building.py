@@ -9,6 +9,9 @@ import torch
 from torchtrace.agents import Agent
 from torchtrace.envs.describe import describe
 from torchtrace.envs.make import Env, EnvFactory
+from torchtrace.envs.tensor import TensorEnv
+from torchtrace.envs.twins import NoTwinError, find_twin
+from torchtrace.errors import UsageError
 from torchtrace.options import find_class
 from torchtrace.spaces import Task
 from torchtrace.training.config import Config
@@ -23,7 +26,29 @@ def env_factory(config: Config) -> EnvFactory:
 
 
 def describe_task(config: Config, env: Env) -> Task:
-    return describe(env, float64=config.device.partition(":")[0] in ("cpu", "cuda"))
+    return describe(env, float64=_has_float64(config))
+
+
+def choose_twin(config: Config, env: Env, *, required: bool) -> TensorEnv | None:
+    """What ``tensor_env=`` asks for. Only in machine code is a twin quicker than Gymnasium."""
+    if not required and not (config.tensor_env == "auto" and config.mode in (True, "auto")):
+        return None
+    try:
+        if config.log_info or config.vectorization == "async":
+            raise NoTwinError("log_info and vectorization=async need Gymnasium's")
+        if not _has_float64(config):
+            raise NoTwinError(f"device={config.device} has no float64")
+        return find_twin(env, trusts_tables=required)
+    except NoTwinError as error:
+        if required:
+            raise UsageError(
+                f"tensor_env: {config.env} cannot run as a tensor environment: {error}"
+            ) from None
+    return None
+
+
+def _has_float64(config: Config) -> bool:
+    return config.device.partition(":")[0] in ("cpu", "cuda")
 
 
 def build_agent(config: Config, task: Task, device: torch.device) -> Agent:

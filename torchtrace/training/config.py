@@ -65,6 +65,8 @@ class Config(AgentOptions):
     device: Annotated[str, INCIDENTAL] = "cpu"
     threads: Annotated[Count, Field(le=1024), INCIDENTAL] = 1
     compile: Annotated[Literal["auto", "eager", True, False], INCIDENTAL] = "auto"
+    tensor_env: Annotated[Literal["auto", True, False], INCIDENTAL] = "auto"
+    population: Annotated[Annotated[Count, Field(le=10_000)] | Literal["auto"], INCIDENTAL] = "auto"
     out: Annotated[str | None, INCIDENTAL] = None
     log_every: Annotated[Count, INCIDENTAL] = 1000
     log_info: Annotated[list[str], INCIDENTAL] = []  # noqa: RUF012
@@ -109,6 +111,11 @@ class Config(AgentOptions):
         """The options that make an experiment what it is: not its seed, nor how it is carried out."""
         incidental = {"seed", *self.marked(INCIDENTAL)}
         return {key: value for key, value in self.flat().items() if key not in incidental}
+
+    def structure(self) -> str:
+        """Equal for runs that differ only in numbers and seeds."""
+        blank = self.with_numbers(lambda key, value: value if key.startswith(("env_", "net.")) else None)
+        return repr(vars(blank) | {"seed": None, "out": None, "init": None})
 
     def changed(self, task: Task | None = None, **changes: Any) -> "Config":
         """A checked copy with new values, by dotted key. A task may leave more options without effect."""
@@ -258,6 +265,8 @@ def _validated(schema: type[Config], values: dict[str, Any]) -> Config:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         raise unknown_key(key)
+    if key.startswith("population."):
+        raise UsageError(f"population: should be auto, or from 1 to 10,000; got {problem['input']!r}")
     if problem["type"] == "missing":
         raise UsageError(f"{key}: has no default here, so set it")
     if problem["type"] == "model_type" and key in schema.model_fields:

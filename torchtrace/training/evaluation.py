@@ -11,19 +11,23 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 from tqdm import tqdm
 
-from torchtrace._randomness import borrowed_globals
+from torchtrace import _randomness
 from torchtrace.agents import Agent
 from torchtrace.agents.prediction import Prediction
 from torchtrace.envs.intake import Intake, blank_timestep
 from torchtrace.envs.make import Env
 from torchtrace.envs.runner import Runner
+from torchtrace.envs.tensor_group import TensorGroup
 from torchtrace.errors import UsageError
+from torchtrace.runtime import Mode, Shelf
+from torchtrace.training.acting import WIDTH, Actor
 from torchtrace.training.policy import TrainedPolicy
 
-# Enough to share the cost of a forward pass, without keeping many heavy simulators open.
-_ENVS_AT_ONCE = 20
+# A program also computes the rows whose episodes have ended.
+_MOST_WEIGHTS_FOR_IDLE_ROWS = 1 << 16
 # With no known limit, episodes are cut at the first, unless one of them ends by itself before the second.
 _USUAL_CUT, _LATEST_CUT = 10_000, 50_000
 _RECENT_EPISODES = 20
@@ -71,12 +75,27 @@ class Judge:
         side_by_side: whether several instances of the environment may be open at once.
     """
 
-    def __init__(self, truth: TrueValues | None, *, side_by_side: bool) -> None:
-        self._truth, self._width = truth, _ENVS_AT_ONCE if side_by_side else 1
+    def __init__(
+        self,
+        truth: TrueValues | None,
+        *,
+        side_by_side: bool,
+        twins: TensorGroup | None = None,
+        shelf: Shelf | None = None,
+    ) -> None:
+        self._truth, self._width = truth, WIDTH if side_by_side else 1
+        self._twins, self._shelf = twins, shelf or Shelf()
         self.recent_returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
 
-    def score(self, policy: TrainedPolicy, signals: Sequence[int] = ()) -> Score | None:
-        """None if something arrives in ``signals`` before the episodes are over."""
+    def score(
+        self, policy: TrainedPolicy, signals: Sequence[int] = (), mode: Mode = False, *, final: bool = True
+    ) -> Score | None:
+        """None if something arrives in ``signals`` before the episodes are over.
+
+        Args:
+            mode: that of the training step.
+            final: whether Gymnasium's own environment must be used, and not its twin.
+        """
         if self._truth:
             errors = policy.values(self._truth[0])[:, 0] - self._truth[1]
             return Score("rms_error", float(np.sqrt(np.mean(errors**2))))
@@ -86,45 +105,74 @@ class Judge:
         seeds = np.random.SeedSequence([config.seed, 1]).generate_state(config.evaluation.episodes).tolist()
         episodes: list[tuple[float, bool]] = []
         bar = tqdm(desc="Evaluating", unit="step", unit_scale=True, delay=2, disable=None, leave=False)
-        with borrowed_globals(config.seed), bar:
+        with _randomness.borrowed_globals(config.seed), bar:
+            actor = self._actor(policy, mode)
             for start in range(0, len(seeds), self._width):
-                episodes += _play(policy, seeds[start : start + self._width], bar, signals)
+                some = seeds[start : start + self._width]
+                if actor and self._twins and (self._twins.is_original or not final):
+                    actor.begin(_randomness.seeds(config.seed, 4 + start, len(some)))
+                    episodes += _play(actor, len(some), _known_limit(policy), signals)
+                else:
+                    with closing(_Episodes(policy, actor or policy, bar)) as played:
+                        played.begin(some)
+                        episodes += _play(played, len(some), _known_limit(policy), signals)
                 if signals:
                     return None
         totals, cuts = zip(*episodes, strict=True)
         return Score("eval_return", fmean(totals), sum(cuts))
 
+    def _actor(self, policy: TrainedPolicy, mode: Mode) -> Actor | None:
+        """Beside Gymnasium's steps, machine code would not win back the time that it takes to build."""
+        if self._twins and mode in (True, "auto"):
+            return Actor(policy, self._twins, "auto", self._shelf)
+        is_small = sum(map(torch.numel, policy.model.weights.values())) <= _MOST_WEIGHTS_FOR_IDLE_ROWS
+        if mode is False or not is_small or self._width == 1 or policy.model.agent.device.type != "cpu":
+            return None
+        return Actor(policy, self._twins, "tape", self._shelf)
+
+
+class _Episodes:
+    """Evaluation episodes in Gymnasium's environments, with the methods that ``Actor`` has for twins."""
+
+    def __init__(self, policy: TrainedPolicy, decider: Actor | TrainedPolicy, bar: "tqdm[Any]") -> None:
+        self._policy, self._decide, self._bar = policy, decider.decide, bar
+        self._runners: list[Runner] = []
+        self._exits = ExitStack()
+
+    def begin(self, seeds: list[int]) -> None:
+        task = self._policy.task
+        self._now = blank_timestep(task, len(seeds))
+        for row, seed in enumerate(seeds):
+            runner = Runner(self._policy.make_env(), Intake(task, self._now, row))
+            self._runners.append(self._exits.enter_context(closing(runner)))
+            runner.reset(seed)
+
+    def play_on(self, rows: Sequence[int], until: int, signals: Sequence[int]) -> list[int]:
+        runners = self._runners
+        while not signals and (
+            rows := [r for r in rows if not runners[r].ended and runners[r].length < until]
+        ):
+            for row, action in zip(rows, self._decide(self._now, rows), strict=True):
+                runners[row].step(action)
+            self._bar.update(len(rows))
+        return [row for row, runner in enumerate(runners) if not runner.ended]
+
+    def results(self) -> list[tuple[float, bool]]:
+        return [(runner.total_reward, not runner.ended) for runner in self._runners]
+
+    def close(self) -> None:
+        self._exits.close()
+
 
 def _play(
-    policy: TrainedPolicy, seeds: list[int], bar: "tqdm[Any]", signals: Sequence[int]
+    episodes: Actor | _Episodes, count: int, limit: int | None, signals: Sequence[int]
 ) -> list[tuple[float, bool]]:
     """Each episode's return, and whether it was cut."""
-    now, limit = blank_timestep(policy.task, len(seeds)), _known_limit(policy)
-    with ExitStack() as stack:
-        runners: list[Runner] = []
-        for row, seed in enumerate(seeds):
-            runners.append(
-                stack.enter_context(closing(Runner(policy.make_env(), Intake(policy.task, now, row))))
-            )
-            runners[row].reset(seed)
-
-        def play_on(rows: Any, until: int) -> list[int]:
-            while not signals and (
-                rows := [r for r in rows if not runners[r].ended and runners[r].length < until]
-            ):
-                for row, action in zip(rows, policy.decide(now, rows), strict=True):
-                    runners[row].step(action)
-                bar.update(len(rows))
-            return [row for row, runner in enumerate(runners) if not runner.ended]
-
-        def results() -> list[tuple[float, bool]]:
-            return [(runner.total_reward, not runner.ended) for runner in runners]
-
-        going, at_the_cut = play_on(range(len(seeds)), limit or _USUAL_CUT), results()
-        if limit or not going or play_on(going[:1], _LATEST_CUT) == going:
-            return at_the_cut
-        play_on(going, _LATEST_CUT)
-        return results()
+    going, at_the_cut = episodes.play_on(range(count), limit or _USUAL_CUT, signals), episodes.results()
+    if limit or not going or going[0] in episodes.play_on(going[:1], _LATEST_CUT, signals):
+        return at_the_cut
+    episodes.play_on(going, _LATEST_CUT, signals)
+    return episodes.results()
 
 
 def _known_limit(policy: TrainedPolicy) -> int | None:

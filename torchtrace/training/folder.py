@@ -75,7 +75,7 @@ class RunFolder:
                 "(to go on with a sweep, repeat its command)"
             )
         try:
-            return migrations.config(yaml.safe_load(self.config_file.read_bytes()))
+            return migrations.config(yaml.load(self.config_file.read_bytes(), yaml.CSafeLoader))
         except (yaml.YAMLError, ValueError, TypeError) as error:
             raise UsageError(f"{self.config_file}: {error}") from error
 
@@ -123,7 +123,7 @@ class RunFolder:
     def save_config(self, config: Config) -> None:
         with replacing(self.config_file) as file:
             values = {"format": migrations.FORMAT} | config.plain()
-            yaml.safe_dump(values, file, encoding="utf-8", sort_keys=False)
+            yaml.dump(values, file, yaml.CSafeDumper, encoding="utf-8", sort_keys=False)
 
     def load_summary(self) -> dict[str, Any] | None:
         """None unless the run has finished."""

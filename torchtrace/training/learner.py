@@ -9,13 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchtrace._nest import map_leaves
+from torchtrace._nest import leaves, map_leaves
+from torchtrace._randomness import seeds
 from torchtrace._saving import from_plain, to_plain
 from torchtrace.agents import Agent, Now, Update
-from torchtrace.agents.parts.random import Random
+from torchtrace.draws import Random
+from torchtrace.envs.tensor_group import EnvState, EpisodeLog, TensorGroup
 from torchtrace.nets.normalization import ObservationMoments, Preprocessor, RewardScale
 from torchtrace.options import Schedule
-from torchtrace.runtime import Machine, Metrics
+from torchtrace.runtime import Machine, Metrics, Shelf
 from torchtrace.spaces import TimeStep
 from torchtrace.training.config import Config
 from torchtrace.training.loading import Learned
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # With more, a trace's update is quicker in one pass that stores nothing on the way.
 _WEIGHTS_THAT_FIT_IN_CACHE = 1 << 16
+_EPISODES_LOGGED = 256
 
 
 class State(NamedTuple):
@@ -39,33 +42,42 @@ class State(NamedTuple):
     action: Tensor
     due: Tensor
     """The number of the update to make next, from 1; 0 for none."""
+    envs: EnvState | None
+    episodes: EpisodeLog | None
 
 
 class Learner:
-    """``step`` learns from what is in ``timestep``, and leaves the next actions in ``actions``."""
+    """``step`` learns from a time step, and leaves the next actions in ``actions``.
+
+    Args:
+        envs: the arrays in which Gymnasium's environments leave each time step, or tensor environments.
+    """
 
     def __init__(
-        self, agent: Agent, config: Config, timestep: TimeStep, seed: int, start: Learned | None
+        self, agent: Agent, config: Config, envs: TimeStep | TensorGroup, start: Learned | None, shelf: Shelf
     ) -> None:
         self.agent, self.config, device = agent, config, agent.device
         self.preprocess = Preprocessor(agent.task.observation).to(device)
-        self._numbers = config.with_numbers(lambda _, value: torch.tensor(value, device=device))
+        given: list[Tensor] = []
+        self._numbers = config.with_numbers(partial(_as_input, given, device))
+        self._twins = twins = envs if isinstance(envs, TensorGroup) else None
         # On the CPU these are the environments' own arrays, so nothing is copied.
-        self._on_host = map_leaves(torch.from_numpy, timestep)
+        self._on_host = map_leaves(torch.from_numpy, None if twins else envs)
         self._timestep = map_leaves(lambda t: t.to(device), self._on_host)
         if start:
             for network in agent.networks:
                 network.load(start.weights)
-        is_discrete = agent.task.action.categorical
         state = State(
             agent=agent.init(),
             moments=self.preprocess.init(device, normalize=config.standardises),
             reward_scale=RewardScale.empty(config.num_envs, device) if config.scales_rewards else None,
-            random=torch.tensor(seed, device=device),
+            random=torch.tensor(seeds(config.seed, 3)[0], device=device),
             steps=torch.tensor(0, device=device),
             progress=torch.zeros((), device=device),
-            action=agent.zeros(dtype=torch.int64) if is_discrete else agent.zeros(agent.task.actions),
+            action=agent.blank_action(),
             due=torch.tensor(0, device=device),
+            envs=twins and twins.init(seeds(config.seed, 2, config.num_envs)),
+            episodes=twins and EpisodeLog.empty(_EPISODES_LOGGED + 8 * config.num_envs, device),
         )
         if not isinstance(getattr(state.agent, "weights", None), dict):
             raise TypeError(f"{type(agent).__name__}.init must return a NamedTuple with a dict named weights")
@@ -81,10 +93,12 @@ class Learner:
         self.machine = Machine(
             state,
             [self._step, *(partial(self._update, update) for update in agent.updates)],
-            (agent, getattr(config, "target_method", None)),
+            (agent, getattr(config, "target_method", None), self.preprocess, twins),
             config.mode,
             eager=[lambda _: False, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],
             recompute=is_large and config.num_envs == 1 and not agent.updates,
+            given=[*given, *leaves(self._timestep)],
+            shelf=shelf,
         )
         self._look_at_state()
 
@@ -102,6 +116,18 @@ class Learner:
             self.actions[:] = self.state.action.cpu().numpy()
         while due := self._due():
             calls[due]()
+
+    def repeat(self, times: int) -> None:
+        """Make so many steps in tensor environments."""
+        calls, is_due = self.machine.calls, self._due
+        if not self.agent.updates:
+            for _ in range(times):
+                calls[0]()
+            return
+        for _ in range(times):
+            calls[0]()
+            while due := is_due():
+                calls[due]()
 
     def metrics(self) -> dict[str, float]:
         """Averages since the last call, and current values, by TensorBoard tag."""
@@ -148,9 +174,13 @@ class Learner:
             self._due = bool
 
     def _step(self, state: State) -> tuple[State, Metrics]:
-        raw, options = self._timestep, self._numbers
+        raw, envs, options = self._timestep, state.envs, self._numbers
+        if self._twins and envs:
+            envs, raw = self._twins.step(envs, state.action)
         steps = state.steps + (~raw.first).sum()
         state = state._replace(
+            envs=envs,
+            episodes=envs and state.episodes and state.episodes.noted(envs, steps),
             steps=steps,
             progress=torch.maximum(state.progress, steps / options.steps),
             moments=self.preprocess.updated(state.moments, raw.obs),
@@ -203,6 +233,11 @@ class Learner:
         for number, update in reversed(list(enumerate(self.agent.updates, 1))):
             due = torch.where(update.is_due(agent_state, numbers), number, due)
         return state._replace(agent=agent_state, random=numbers.random.position, due=due)
+
+
+def _as_input(given: list[Tensor], device: torch.device, key: str, value: Any) -> Tensor:
+    given.append(torch.tensor(value, device=device))
+    return given[-1]
 
 
 def _value(schedule: Schedule, progress: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -22,9 +21,13 @@ from torchtrace.envs.independence import check_independence
 from torchtrace.envs.intake import Intake
 from torchtrace.envs.make import Env
 from torchtrace.envs.runner import Runner
+from torchtrace.envs.tensor import TensorEnv
+from torchtrace.envs.tensor_group import TensorGroup
 from torchtrace.errors import DivergedError, UsageError
+from torchtrace.options import is_path
+from torchtrace.runtime import Shelf
 from torchtrace.training import checkpoint
-from torchtrace.training.building import build_agent, describe_task, env_factory
+from torchtrace.training.building import build_agent, choose_twin, describe_task, env_factory
 from torchtrace.training.config import Config, parse, refuse_changes
 from torchtrace.training.evaluation import Judge, Score, true_values
 from torchtrace.training.folder import RunFolder
@@ -32,12 +35,14 @@ from torchtrace.training.learner import Learner
 from torchtrace.training.loading import load_start
 from torchtrace.training.logs import Logs, rewind
 from torchtrace.training.policy import Model, TrainedPolicy
+from torchtrace.training.tensor_envs import InnerEnvs
 
 log = logging.getLogger(__name__)
 
 Hook = Callable[[dict[str, float]], object]
 
 _SECONDS_BETWEEN_REDRAWS = 0.25
+_SECONDS_WORTH_SAVING = 2
 
 
 class Run:
@@ -45,9 +50,10 @@ class Run:
 
     Args:
         folder: of a run to go on with. By default ``train`` makes a new one.
+        shelf: that of the run's population.
     """
 
-    def __init__(self, config: Config, folder: RunFolder | None = None) -> None:
+    def __init__(self, config: Config, folder: RunFolder | None = None, shelf: Shelf | None = None) -> None:
         torch.set_num_threads(config.threads)
         _randomness.seed_globals(config.seed)
         device, self.folder, self.make_env = find_device("device", config.device), folder, env_factory(config)
@@ -56,21 +62,34 @@ class Run:
             task = describe_task(config, env)
             self.config = config = config.changed(task)
             config.refuse(config.given_in_vain())
-            self.agent, self.envs = build_agent(config, task, device), EnvGroup(task, config.num_envs)
-            start = None if folder and folder.checkpoint_file.exists() else load_start(self.agent, config)
-            seed = int(np.random.SeedSequence([config.seed, 3]).generate_state(1, np.uint64)[0] >> 2)
-            self.learner = Learner(self.agent, config, self.envs.timestep, seed, start)
+            self.agent, goes_on = (
+                build_agent(config, task, device),
+                folder and folder.checkpoint_file.exists(),
+            )
+            twin = self._choose_twin(env, folder if goes_on else None)
+            twins = twin and TensorGroup(twin, task, device)
+            # The agents of users may read a number from their options, and so compile it in.
+            is_ours = not is_path(config.agent)
+            shelf = (shelf or Shelf()).section(config.structure() if is_ours else repr(config.identity()))
+            start, group = (
+                None if goes_on else load_start(self.agent, config),
+                EnvGroup(task, config.num_envs),
+            )
+            self.learner = Learner(self.agent, config, twins or group.timestep, start, shelf)
+            self.envs: Any = InnerEnvs(self.learner) if twins else group
             truth = true_values(self.agent, env)
             evaluates = truth is None and config.evaluation.episodes > 0
             # Where one instance is enough, no other is ever made.
-            self._only_env = env if config.num_envs == 1 and not evaluates else None
+            self._only_env = env if config.num_envs == 1 and not evaluates and not twins else None
             if self._only_env:
                 stack.pop_all()
         shares_a_process = config.num_envs > 1 and config.vectorization == "sync"
         advice = "use evaluation.episodes=0" + (" vectorization=async" if shares_a_process else "")
-        is_independent = (evaluates or shares_a_process) and check_independence(self.make_env, task, advice)
+        is_independent = bool(twins) or (
+            (evaluates or shares_a_process) and check_independence(self.make_env, task, advice)
+        )
         self.scores_an_error = truth is not None
-        self._judge = Judge(truth, side_by_side=is_independent)
+        self._judge = Judge(truth, side_by_side=is_independent, twins=twins, shelf=shelf)
         self.seconds = 0.0
         """Spent stepping and logging, without compiling, evaluating or saving."""
         self._is_under_way, self._owes_a_score = False, False
@@ -82,6 +101,8 @@ class Run:
         return TrainedPolicy(self.config, model, float(scale.unit) if scale else 1.0, self.make_env)
 
     def open_envs(self) -> None:
+        if self.envs.is_open:
+            return
         make_env = (lambda env=self._only_env: env) if self._only_env else self.make_env
         runner = partial(_runner, make_env, self.config.log_info, self.agent.episode_limit)
         self.envs.open(runner, asynchronous=self.config.vectorization == "async")
@@ -113,7 +134,9 @@ class Run:
         learner, envs = self.learner, self.envs
         try:
             learner.machine.follow_changes()
-            if not self._is_under_way:
+            if isinstance(envs, InnerEnvs):
+                envs.advance(until, stop)
+            elif not self._is_under_way:
                 envs.reset(self.config.seed)
                 learner.step()
                 self._is_under_way = True
@@ -129,13 +152,26 @@ class Run:
                 raise DivergedError(f"learning had diverged by step {envs.steps:,}.{lr}") from error
             raise
 
+    def _choose_twin(self, env: Env, saved_in: RunFolder | None) -> TensorEnv | None:
+        """A run goes on in the kind of environment in which it began."""
+        if saved_in is None:
+            return choose_twin(self.config, env, required=self.config.tensor_env is True)
+        has_one = checkpoint.load(saved_in.latest())["learner"]["state"].get("envs") is not None
+        if self.config.tensor_env == (not has_one):
+            raise UsageError(f"tensor_env: the run was started with{'' if has_one else 'out'} one")
+        return choose_twin(self.config, env, required=True) if has_one else None
+
+    def _score(self, signals: Sequence[int] = ()) -> Score | None:
+        is_final = self.envs.steps >= self.config.steps
+        return self._judge.score(self.policy(), signals, self.learner.machine.backend.mode, final=is_final)
+
     def _close_envs(self) -> None:
         if self._only_env and not self.envs.is_open:
             self._only_env.close()
         self.envs.close()
 
     def _loop(self, folder: RunFolder, logs: Logs, on_log: Hook) -> Score:
-        config, envs, score = self.config, self.envs, None
+        config, envs, score, saved_at = self.config, self.envs, None, self.seconds
         self._last_logged = (envs.steps, self.seconds)
         periods = (config.log_every, -(-config.steps // config.evaluation.times), config.checkpoint_every)
         logs.hyperparameters(config.flat())
@@ -150,8 +186,9 @@ class Run:
                     self._timed_advance(min(log_at, score_at, save_at), held.received, logs, bar)
                     self._owes_a_score = envs.steps >= score_at
                     row = self._metrics() if envs.steps >= log_at else {}
-                saves = envs.steps >= save_at or self._owes_a_score
-                if self._owes_a_score and (score := self._judge.score(self.policy(), held.received)):
+                is_worth_saving = self.seconds - saved_at > _SECONDS_WORTH_SAVING
+                saves = envs.steps >= save_at or (self._owes_a_score and is_worth_saving)
+                if self._owes_a_score and (score := self._score(held.received)):
                     row[score.tag], self._owes_a_score = score.value, False
                 if row:
                     logs.scalars(envs.steps, row)
@@ -159,10 +196,11 @@ class Run:
                 if saves or held.received:
                     held.acknowledge()
                     self._save(folder, logs)
+                    saved_at = self.seconds
                     held.release(f"Stopped and saved at step {envs.steps:,}.")
         if unseen := set(config.log_info) - logs.info_keys:
             log.warning("log_info: no episode ended with %s in its info.", " or ".join(sorted(unseen)))
-        score = score or self._judge.score(self.policy())
+        score = score or self._score()
         assert score is not None
         return score
 
@@ -229,10 +267,10 @@ class Run:
 
     def _go_on_from(self, saved: dict[str, Any]) -> None:
         log.info("Resuming at step %s of %s.", f"{self.envs.steps:,}", f"{self.config.steps:,}")
-        self._is_under_way = saved["environment"] is not None
-        if self._is_under_way:
+        self._is_under_way = saved["environment"] is not None or isinstance(self.envs, InnerEnvs)
+        if saved["environment"] is not None:
             self.envs.restore(saved["environment"])
-        else:
+        elif not self._is_under_way:
             log.info("This environment cannot be saved, so its open episode ends here, as at a time limit.")
         _randomness.restore_globals(saved["generators"])
         self.learner.finish_updates(end_episodes=not self._is_under_way)

@@ -52,6 +52,8 @@ class Descent:
             raise UsageError(
                 f"optimizer: {kind.__name__} makes several parameter groups, and training has one"
             )
+        if kind.__module__.startswith("torch."):  # each step brings its own, so runs can share a step
+            self._optimizer.defaults["lr"] = self._optimizer.param_groups[0]["lr"] = None
         # A few, such as Adagrad, make their state in their constructor.
         self._first_state = {"each": tuple(self._optimizer.state.get(p, {}) for p in params), "group": {}}
 

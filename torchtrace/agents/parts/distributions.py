@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from torchtrace.agents.parts.random import Random
+from torchtrace.draws import Random
 from torchtrace.policies import masked, sample, select_action
 
 

@@ -15,7 +15,7 @@ from torchtrace.errors import UsageError
 from torchtrace.nets.network import Network, Weights
 from torchtrace.optim import TraceOptimizer, functional
 from torchtrace.optim.functional import TraceState
-from torchtrace.optim.rule import Flag, Transition
+from torchtrace.optim.rule import PER_GROUP, Flag, Transition
 from torchtrace.options import Fraction, find_class, is_path
 
 _RULES: dict[str, type[TraceOptimizer]] = {
@@ -75,7 +75,8 @@ class Traces:
             raise UsageError(
                 f"trace: optimizer={options.optimizer.name} has its own, {optimizer.defaults['trace']}"
             )
-        self._rule, self._fixed = optimizer.definition(), optimizer.defaults
+        self._rule = optimizer.definition()
+        self._fixed = {key: value for key, value in optimizer.defaults.items() if key not in PER_GROUP}
         self._varying = [key for key, value in kwargs.items() if self._fixed.get(key, object()) == value]
 
     def init(self, weights: Weights) -> TraceState:
@@ -120,7 +121,7 @@ class Traces:
         given = numbers.optimizer.kwargs | changes
         options = self._fixed | {"gamma": numbers.gamma, "lam": getattr(numbers, "lam", 0.0)}
         options |= {"lr": numbers.current["learning_rate"]}
-        options |= {key: given[key] for key in (*self._varying, "lr", "gamma", "lam") if key in given}
+        options |= {key: given[key] for key in (*self._varying, *PER_GROUP) if key in given}
         dtype = traces["trace"][0].dtype
         moves, traces = functional.apply_rule(
             self._rule,
