@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test slow-test lint benchmark figures
+.PHONY: run test slow-test cuda-test lint benchmark cuda-benchmark figures
 
 run: .venv/installed
 	$(BIN)/python train.py algo=qsigma n=4
@@ -12,6 +12,10 @@ test: .venv/installed
 slow-test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
+cuda-test: .venv/installed
+	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
+	$(BIN)/pytest -n 4 -m cuda
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -21,6 +25,9 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/pip install --quiet --group benchmark
 	$(BIN)/python -m benchmarks.speed
+
+cuda-benchmark: .venv/installed
+	$(BIN)/python -m benchmarks.devices cuda
 
 figures: .venv/installed
 	$(BIN)/python -m benchmarks.book_figures

@@ -14,7 +14,9 @@ N, BATCH, CAPACITY, UPDATE_EVERY, TARGET_EVERY = 4, 64, 100_000, 2, 24
 def q_values(params: list, x: jax.Array) -> jax.Array:
     for weight, bias in params[:-1]:
         x = x @ weight + bias
-        x = jax.nn.leaky_relu((x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5))
+        x = jax.nn.leaky_relu(
+            (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
+        )
     return x @ params[-1][0].T + params[-1][1]
 
 
@@ -39,7 +41,10 @@ def adam(params: list, grads: list, averages: tuple, count: jax.Array) -> tuple:
     first = tree_map(lambda m, g: 0.9 * m + 0.1 * shrink * g, averages[0], grads)
     second = tree_map(lambda v, g: 0.999 * v + 0.001 * (shrink * g) ** 2, averages[1], grads)
     size = 1e-3 * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
-    return tree_map(lambda w, m, v: w - size * m / (jnp.sqrt(v) + 1e-8), params, first, second), (first, second)
+    return tree_map(lambda w, m, v: w - size * m / (jnp.sqrt(v) + 1e-8), params, first, second), (
+        first,
+        second,
+    )
 
 
 def steps_per_second(steps: int, seeds: int = 1) -> float:

@@ -92,3 +92,18 @@ class CountingSGD(torch.optim.Optimizer):
             for param in group["params"]:
                 count = self.state[param]["count"] = self.state[param].get("count", 0) + 1
                 param.data -= group["lr"] * param.grad / (count + group["rounds"])
+
+
+class Drawn(Plain):
+    """Each instance has constants of its own, of each kind that a trace would compile in or take as given."""
+
+    def __init__(self, outputs, gain):
+        super().__init__(outputs)
+        draw = torch.rand(2000)
+        self.kind, self.gain = (
+            gain,
+            {"tensor": draw[:4], "number": draw[0].item(), "array": draw.numpy().repeat(9)}[gain],
+        )
+
+    def forward(self, obs):
+        return super().forward(obs * (torch.from_numpy(self.gain)[:4] if self.kind == "array" else self.gain))

@@ -87,14 +87,14 @@ class Crash(BaseException):
 
 def crash_and_resume(options, out, at):
     run = build(f"{options} out={out}")
-    step = run.learner.step
+    advance = run.advance
 
-    def step_until_crash():
+    def advance_until_crash(until, stop):
+        advance(min(until, at), stop)
         if run.envs.steps >= at:
             raise Crash
-        step()
 
-    run.learner.step = step_until_crash
+    run.advance = advance_until_crash
     with pytest.raises(Crash):
         run.train()
     return resume(out)

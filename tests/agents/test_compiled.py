@@ -16,7 +16,9 @@ pytestmark = pytest.mark.parametrize("options", AGENTS)
 
 
 def test_compiled_and_eager_steps_agree(options):
-    compiled, eager = (runs.build(f"{options} steps=600 compile={mode}") for mode in ("true", "eager"))
+    compiled, eager = (
+        runs.build(f"{options} steps=600 compile={mode} tensor_env=true") for mode in ("true", "eager")
+    )
     assert runs.advance(compiled, 120) == runs.advance(eager, 120)
     assert [run.learner.machine.backend.compiled for run in (compiled, eager)] == [True, False]
     assert_close(runs.weights(compiled), runs.weights(eager), rtol=1e-3, atol=1e-4)

@@ -91,3 +91,14 @@ def test_random_numbers_are_splitmix64s_and_have_their_distributions():
     assert together.mean(1).tolist() == pytest.approx([0.5, 1, 0, 1], abs=0.02)
     assert_close(together.cov(), torch.tensor([1 / 12, 1, 1, 2 / 3]).diag().double(), rtol=0, atol=0.03)
     assert random.position == 2**61 + 160_000
+
+
+@pytest.mark.parametrize("algo", ["dqn n=4 double_q=true", "sarsa", "expected_sarsa"])
+def test_evaluating_only_the_last_state_changes_no_update(algo, float64):
+    options = f"algo={algo} learning_starts=10 env=tests.tasks:Lottery-v0 batch_size=16"
+    short, whole = runs.build(options), runs.build(options)
+    assert short.agent.last_only
+    assert not runs.build(f"{options} lam=0.9").agent.last_only
+    whole.agent.last_only = False
+    assert runs.advance(short, 50) == runs.advance(whole, 50)
+    torch.testing.assert_close(runs.weights(short), runs.weights(whole))

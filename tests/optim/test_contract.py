@@ -280,7 +280,7 @@ def test_a_step_reads_no_value_from_the_device(build):
     assert optimizer.state[model[0].weight]["trace"].is_meta
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 def test_cuda_matches_the_cpu_without_a_sync(build):
     model = network().cuda()
     optimizer = build(model.parameters())

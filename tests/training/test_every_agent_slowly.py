@@ -39,7 +39,9 @@ def each_of(agents):
 def test_compiled_equals_eager(options):
     results = []
     for mode in ("true", "eager"):
-        run = runs.build(f"{options} compile={mode}")
+        run = runs.build(
+            f"{options} compile={mode} tensor_env={str(LOTTERY not in options and 'async' not in options).lower()}"
+        )
         runs.advance(run, 40)
         run.envs.close()
         results.append(runs.weights(run))
@@ -48,7 +50,7 @@ def test_compiled_equals_eager(options):
 
 @each_of([*AGENTS, DROPOUT])
 def test_a_kill_at_a_random_moment_changes_nothing(options, tmp_path):
-    options += " compile=true steps=4000 evaluation.times=10 evaluation.episodes=1 log_every=25"
+    options += " compile=true steps=20_000 checkpoint_every=400 evaluation.times=10 evaluation.episodes=1 log_every=25"
     assert runs.train(options, tmp_path / "whole")[1]["compiled"]
     killed = tmp_path / "killed"
     process = subprocess.Popen([sys.executable, "train.py", *options.split(), f"out={killed}"], cwd=ROOT)

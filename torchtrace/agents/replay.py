@@ -54,6 +54,12 @@ class ReplayOptions(WindowOptions):
         exponents = ("priority_exponent", "weight_exponent")
         return super().unused(task) | without_effect(not self.prioritized, "prioritized=false", *exponents)
 
+    @property
+    def reads_only_the_last_state(self) -> bool:
+        """With c = 1 and b = q, a window's target is its rewards and one bootstrap."""
+        is_uncorrected = self.method in ("peng", "sarsa", "expected_sarsa") and not self.importance_sampling
+        return is_uncorrected and self.lam == 1 and self.n != 1
+
     def check(self) -> None:
         super().check()
         if self.batch_size * (self.n or 1) > _MOST_STATES_IN_A_BATCH:
@@ -87,7 +93,7 @@ class ReplayControl(Agent):
         self.descent = Descent(self.network, options)
         example = map_leaves(lambda field: field.low, task.observation)
         self.storage = Storage(example, options.buffer_size, options.num_envs, task.frame_stack)
-        self.episode_limit = options.episode_limit
+        self.episode_limit, self.last_only = options.episode_limit, options.reads_only_the_last_state
         self.is_compilable = options.n is not None and (options.num_envs == 1 or options.n <= _MOST_HOPS)
         self.updates = (
             Update(lambda state, _: self.storage.is_crowded(state.ring), self.make_room, lambda _: True),
@@ -131,13 +137,17 @@ class ReplayControl(Agent):
         target, batch = self._refreshed(state, numbers, step - 1), self._sample(state, numbers)
 
         def values(network: Network, weights: Weights, obs: Any) -> Tensor:
-            return network(weights, numbers.preprocess(obs))
+            if not self.last_only:
+                return network(weights, numbers.preprocess(obs))
+            last = map_leaves(lambda leaf: leaf[:, 0], batch.next_obs)
+            q = network(weights, numbers.preprocess(last))
+            return q[:, None].expand(-1, batch.reward.shape[1], -1).flatten(0, 1)
 
         online = partial(values, self.network, state.weights) if numbers.double_q else None
         target_net, inputs = partial(values, self.target, target), numbers.preprocess(batch.obs)
         path = batch.trajectory(target_net, numbers.target_probabilities, online_net=online)
         grads, td_error, logged = window_gradients(
-            self.network, state.weights, numbers, inputs, batch.action, path, batch.weights
+            self.network, state.weights, numbers, inputs, batch.action, path, batch.weights, self.last_only
         )
         weights, optimizer = self.descent.step(state.weights, state.optimizer, grads, numbers)
         if state.priorities is not None:
@@ -161,9 +171,12 @@ class ReplayControl(Agent):
             draws = numbers.random.uniform(state.priorities.depth, count, 1)
             exponent = numbers.current["weight_exponent"]
             starts, weights = state.priorities.sample(draws, oldest, numbers.buffer_size, exponent)
-        batch = Batch(
-            **self.storage.windows(state.ring, starts, numbers.n), weights=weights, gamma=numbers.gamma
-        )
+        fields = self.storage.windows(state.ring, starts, numbers.n, last_only=self.last_only)
+        if self.last_only:  # it stands in for the others, whose values cancel
+            fields["next_obs"] = map_leaves(
+                lambda leaf: leaf.expand(*fields["reward"].shape, *leaf.shape[2:]), fields["next_obs"]
+            )
+        batch = Batch(**fields, weights=weights, gamma=numbers.gamma)
         return batch._replace(reward=batch.reward / numbers.reward_unit).to(self.device)
 
     def _refreshed(self, state: State, numbers: ReplayOptions, step: Tensor) -> Weights:

@@ -37,6 +37,7 @@ _PLUGINS = {
     "submitit": "hydra-submitit-launcher",
     "optuna": "hydra-optuna-sweeper",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _SHELF = Shelf()
 _HELP = """\
 Train an agent. Options are KEY=VALUE:
@@ -56,6 +57,8 @@ This command's options, and where each value comes from (docs/configuration.md e
 def main() -> None:
     # Otherwise each full collection, and the exit, would walk through all that torch has imported.
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
     prepare()
     # Have Hydra pass errors on, instead of printing them its own way.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -67,7 +70,7 @@ def main() -> None:
 
 
 def job(composed: DictConfig) -> float | dict[str, str]:
-    """Train, or continue, one run, and give its score. For a planned population, give its failures' causes."""
+    """Train, or continue, one run and give its score; or a planned population, and its failures' causes."""
     launch = HydraConfig.get()
     with chdir(launch.runtime.cwd):  # paths and modules are the user's, wherever hydra.job.chdir leads
         prepare()

@@ -1,4 +1,4 @@
-"""Twins of Gymnasium's classic control tasks. Each takes its constants from the environment that it mirrors."""
+"""Twins of Gymnasium's classic control tasks. Each takes its constants from the one that it mirrors."""
 
 import math
 from typing import Any
@@ -87,7 +87,7 @@ class Pendulum(TensorEnv):
 
 
 class Acrobot(TensorEnv):
-    """Sutton & Barto's first edition, section 11.3, by Runge-Kutta. The state is two angles and their rates."""
+    """Sutton & Barto's first edition, section 11.3, by Runge-Kutta. The state is θ₁, θ₂ and their rates."""
 
     def __init__(self, env: Any) -> None:
         m1, m2, l1, inertia = env.LINK_MASS_1, env.LINK_MASS_2, env.LINK_LENGTH_1, env.LINK_MOI

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torchtrace._checks import is_readable
 from torchtrace._nest import Nest, leaves, map_leaves
@@ -58,7 +57,7 @@ class Batch(NamedTuple):
     @property
     def valid(self) -> Tensor:
         """``[B, n]``, false on padding."""
-        return pad(~(self.terminated | self.truncated)[:, :-1], (1, 0), value=True)
+        return _valid(self.terminated | self.truncated)
 
     def n_step(self) -> tuple[Tensor, Tensor, Nest]:
         """``reward, discount, last_obs``, for the target ``reward + discount * value(last_obs)``.
@@ -66,12 +65,25 @@ class Batch(NamedTuple):
         It has no off-policy correction. Both numbers are ``[B]`` in torch's default dtype; with vector
         rewards, they are ``[B, K]`` and ``[B, 1]``.
         """
-        valid, trailing = self.valid, (1,) * (self.reward.ndim - 2)
-        powers = self.gamma ** torch.arange(valid.shape[1] + 1, dtype=self.reward.dtype, device=valid.device)
-        reward = ((powers[:-1] * valid).view(*valid.shape, *trailing) * self.reward).sum(1)
-        discount = powers[valid.sum(1)].masked_fill(self.terminated[:, -1], 0).view(-1, *trailing)
+        fields: Any = (self.reward, self.terminated, self.truncated)
+        # NumPy starts each of these small operations in a third of torch's time.
+        is_plain = (
+            type(self.gamma) is float and self.reward.dtype is torch.float64 and is_readable(self.reward)
+        )
+        rewards, terminated, truncated = [field.numpy(force=True) for field in fields] if is_plain else fields
+        xp, place = (np, {}) if is_plain else (torch, {"device": rewards.device})
+        powers = self.gamma ** xp.arange(terminated.shape[1] + 1, dtype=rewards.dtype, **place)
+        valid = xp.asarray(_valid(terminated | truncated), dtype=rewards.dtype)
+        lengths = xp.asarray(valid @ powers[:-1] ** 0, dtype=xp.int64)
+        discount = powers[lengths] * ~terminated[:, -1]
+        if rewards.ndim > 2:
+            rewards, trailing = xp.moveaxis(rewards, 1, -1), (slice(None), *[None] * (rewards.ndim - 2))
+            valid, discount = valid[trailing], discount[trailing]
         dtype = torch.get_default_dtype()
-        return reward.to(dtype), discount.to(dtype), map_leaves(lambda leaf: leaf[:, -1], self.next_obs)
+        reward, discount = (
+            torch.from_numpy(x) if is_plain else x for x in ((rewards * valid) @ powers[:-1], discount)
+        )
+        return reward.type(dtype), discount.type(dtype), map_leaves(_last_step, self.next_obs)
 
     def targets(
         self,
@@ -134,16 +146,10 @@ class Batch(NamedTuple):
         )
 
     def to(self, device: torch.device | str) -> "Batch":
-        moves = torch.device(device).type != "cpu"
-
         def move(leaf: Any) -> Any:
-            if isinstance(leaf, np.ndarray):
-                return torch.from_numpy(leaf).to(device) if moves else torch.from_numpy(leaf)
-            if isinstance(leaf, dict | tuple):
-                return map_leaves(move, leaf)
-            return leaf.to(device) if isinstance(leaf, Tensor) else leaf
+            return torch.as_tensor(leaf, device=device) if isinstance(leaf, np.ndarray | Tensor) else leaf
 
-        return Batch._make(map(move, self))
+        return map_leaves(move, self)
 
     @torch.no_grad()
     def _state_targets(
@@ -186,6 +192,18 @@ class Batch(NamedTuple):
         is_real = self.valid.flatten()
         values = _evaluate(network, map_leaves(lambda leaf: leaf[is_real], obs))
         return values[is_real.cumsum(0) - 1].unflatten(0, self.terminated.shape)
+
+
+def _valid(ended: Any) -> Any:
+    """A step is real unless the one before it ends the window."""
+    valid, before = (~ended).reshape(-1), ended.reshape(-1)[:-1]
+    valid[1:] = ~before
+    valid[:: ended.shape[1]] = True
+    return valid.reshape(ended.shape)
+
+
+def _last_step(leaf: Tensor) -> Tensor:
+    return leaf.select(1, -1)
 
 
 def _evaluate(network: QNetwork, obs: Nest) -> Tensor:

@@ -21,6 +21,7 @@ from torchtrace.replay.ring import Ring, Storage
 AutoresetMode = Literal["next_step", "same_step", "disabled"]
 
 _SMALLEST_PRIORITY = 1e-12
+_CPU, _tensor = torch.device("cpu"), torch.from_numpy
 
 
 class NStepReplayBuffer:
@@ -352,7 +353,12 @@ class NStepReplayBuffer:
         )
         if history:
             fields["history"] = History(**self._storage.history(ring, numbers, as_count("history", history)))
-        return Batch(**fields, gamma=self.gamma).to(self.device)
+        if self.device != _CPU:
+            return Batch(**fields, gamma=self.gamma).to(self.device)
+        for name, field in fields.items():
+            if field is not None:
+                fields[name] = _tensor(field) if type(field) is np.ndarray else map_leaves(_tensor, field)
+        return Batch(**fields, gamma=self.gamma)
 
 
 def _first_row(saved: Any) -> Nest:

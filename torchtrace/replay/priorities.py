@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchtrace._arrays import Array, put, take, where, zeros
+from torchtrace._arrays import FUSING, Array, put, take, where, zeros
 
 # A wide tree is shallow, and each of its levels costs one round of calls.
 _BRANCHES = 32
@@ -47,8 +47,12 @@ class Priorities(NamedTuple):
         maxima = sums.copy()
         for held_sums, held_maxima in zip(self.sums[1:], self.maxima, strict=True):
             nodes = nodes // _BRANCHES
-            if isinstance(nodes, np.ndarray) and len(nodes) > len(held_sums):
-                nodes = np.unique(nodes)
+            if len(nodes) > (parents := len(sums[-1]) // _BRANCHES):
+                nodes = (
+                    np.arange(parents)
+                    if isinstance(nodes, np.ndarray)
+                    else torch.arange(parents, device=nodes.device)
+                )
             children = _children(maxima[-1], nodes)
             maxima.append(
                 put(held_maxima, nodes, children.amax(1) if torch.is_tensor(children) else children.max(1))
@@ -60,10 +64,20 @@ class Priorities(NamedTuple):
         """Step numbers and their importance weights, from ``[depth, count, 1]`` uniform draws."""
         nodes: Any = 0 * (draws[0, :, 0] > 1)
         for level, draw in zip(self.sums[-2::-1], draws, strict=True):
-            bounds = _children(level, nodes).cumsum(1)
-            nodes = nodes * _BRANCHES + (bounds[:, :-1] <= draw * bounds[:, -1:]).sum(1)
+            if len(nodes) > len(level) // _BRANCHES:
+                bounds = take(_running_sums(level.reshape(-1, _BRANCHES)), nodes)
+            else:
+                bounds = _running_sums(_children(level, nodes))
+            nodes = nodes * _BRANCHES + (bounds <= draw * bounds[:, -1:]).sum(1).clip(max=_BRANCHES - 1)
         masses = take(self.sums[0], nodes)
         return oldest + (nodes - oldest) % capacity, (masses.min() / masses) ** weight_exponent
+
+
+def _running_sums(masses: Array) -> Array:
+    """For ``cumsum``, Inductor would call torch. This adds in order too, so an empty slot adds nothing."""
+    if not (FUSING.get() and masses.is_cpu):
+        return masses.cumsum(1)
+    return (masses[:, :, None] * masses.new_ones(_BRANCHES, _BRANCHES).triu()).sum(1)
 
 
 def _children(level: Array, nodes: Array) -> Array:

@@ -10,6 +10,7 @@ import torch
 
 from torchtrace._arrays import Array, check_memory, numbered, put, stack, take, where, zeros
 from torchtrace._nest import Nest, leaves, map_leaves, with_leaves
+from torchtrace.replay.spares import Spares
 
 # Growing changes a shape, and so compiles a step again. Room that is never used costs no memory.
 _BYTES_OF_OPENINGS = 64 << 20
@@ -67,6 +68,7 @@ class Storage:
         self._bytes = sum(leaf.nbytes for leaf in leaves(example))
         roomy = max(_BYTES_OF_OPENINGS // max(self._bytes, 1), self.slots // 64)
         self._usual_openings = min(roomy, self.slots) + 4 * envs
+        self._spares = Spares()
 
     def init(
         self, record: dict[str, Any], device: torch.device | None, frames_on: torch.device | None
@@ -236,11 +238,12 @@ class Storage:
                 walk.append(where(walk[-1] < 0, walk[-1] + 1, take(ring.previous, _slots(walk[-1]))))
             addresses = stack(walk[::-1])
         if are_slots and not self.depth:
-            parts = [take(frames, addresses) for frames in ring.frames]
+            parts = [self._spares.take(frames, addresses) for frames in ring.frames]
         else:
             count = (len(ring.expiries) - 1) * (self.depth or 1)
             parts = [
-                _frames_at(addresses, *pair, count) for pair in zip(ring.frames, ring.openings, strict=True)
+                _frames_at(addresses, *pair, count, self._spares)
+                for pair in zip(ring.frames, ring.openings, strict=True)
             ]
         return parts[0] if self.template == 0 else with_leaves(self.template, parts)
 
@@ -249,11 +252,11 @@ def _slots(addresses: Array) -> Array:
     return addresses * (addresses >= 0)
 
 
-def _frames_at(addresses: Array, frames: Array, openings: Array, count: int) -> Array:
+def _frames_at(addresses: Array, frames: Array, openings: Array, count: int, spares: Spares) -> Array:
     shape, openings = frames.shape[1:], openings.reshape(-1, *frames.shape[1:])
     if isinstance(addresses, np.ndarray):
         # Few are first frames, so only those are read twice.
-        found, first = take(frames, _slots(addresses)), (addresses < 0).nonzero()
+        found, first = spares.take(frames, _slots(addresses)), (addresses < 0).nonzero()
         if len(first[0]):
             found[first] = take(openings, ~addresses[first] % count)
         return found

@@ -67,6 +67,10 @@ class Machine:
         self.state = map_leaves(own, state)
         self._forget_programs()
 
+    def is_built(self, index: int) -> bool:
+        """Whether ``calls[index]`` is a program, which calling it does not replace."""
+        return index in self._programs
+
     def follow_changes(self) -> None:
         """Build the programs again if anything that they were built from has changed."""
         if any(program.watch.change() for program in self._programs.values()):

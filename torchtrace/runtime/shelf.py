@@ -35,7 +35,7 @@ class _Kept(NamedTuple):
     """None for a tape."""
     graph: Graph
     sources: list[int | tuple[tuple[str, ...], Tensor] | Tensor]
-    """For each input: its place among a machine's tensors, some metrics' names and empty totals, or a constant."""
+    """For each input: its place among a machine's tensors, metrics' names and empty totals, or a constant."""
     mode: Any
 
 

@@ -33,7 +33,8 @@ class Holder(torch.nn.Module):
         self.inner, self.count = graph.module, len(graph.inputs)
         for slot, tensor in enumerate(graph.inputs):
             if is_held(tensor):
-                self.register_buffer(f"held{slot}", blank_like(tensor))
+                # Inductor works out shapes by doing some arithmetic for real, so a divisor must not be blank.
+                self.register_buffer(f"held{slot}", blank_like(tensor).copy_(tensor.detach()))
 
     def forward(self, *passed: Tensor) -> Any:
         others = iter(passed)

@@ -1,6 +1,5 @@
 """A run's config: its own options and its agent's, checked together."""
 
-import copy
 import difflib
 import functools
 from collections.abc import Iterable
@@ -245,7 +244,7 @@ def _schema(options: type[AgentOptions]) -> type[Config]:
 
 
 def _without(values: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    values = copy.deepcopy(values)
+    values = {key: dict(value) if isinstance(value, dict) else value for key, value in values.items()}
     for key in keys:
         section, _, name = key.partition(".")
         if key in values:

@@ -1,8 +1,11 @@
 """An agent at work. Around its step go the clock, the schedules, the normalisers and the random numbers."""
 
 import logging
+import math
+from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat, starmap
 from typing import Any, NamedTuple
 
 import torch
@@ -120,9 +123,8 @@ class Learner:
     def repeat(self, times: int) -> None:
         """Make so many steps in tensor environments."""
         calls, is_due = self.machine.calls, self._due
-        if not self.agent.updates:
-            for _ in range(times):
-                calls[0]()
+        if not self.agent.updates and self.machine.is_built(0):
+            deque(starmap(calls[0], repeat((), times)), maxlen=0)  # a loop that costs no Python
             return
         for _ in range(times):
             calls[0]()
@@ -141,7 +143,9 @@ class Learner:
 
     def is_finite(self) -> bool:
         buffers = {key for network in self.agent.networks for key in network.buffers}
-        return all(w.isfinite().all() for key, w in self.state.agent.weights.items() if key not in buffers)
+        weights = [tensor for key, tensor in self.state.agent.weights.items() if key not in buffers]
+        # A sum is much quicker, but may overflow.
+        return math.isfinite(sum(float(w.sum()) for w in weights)) or all(w.isfinite().all() for w in weights)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -163,12 +167,15 @@ class Learner:
         """Make the updates that a loaded state is due."""
         agent_state = self.agent.end_episodes(self.state.agent) if end_episodes else self.state.agent
         self.machine.apply(lambda state: (self._next(state, agent_state, self._inputs(state)), {}))
+        self.actions[:] = self.state.action.numpy(force=True)
         while due := self._due():
             self.machine.calls[due]()
 
     def _look_at_state(self) -> None:
-        self._is_on_host = self.state.action.is_cpu
-        self.actions: NDArray[Any] = self.state.action.cpu().numpy()
+        action, self._is_on_host = self.state.action, self.state.action.is_cpu
+        self.actions: NDArray[Any] = (
+            action if self._is_on_host else torch.zeros_like(action, device="cpu")
+        ).numpy()
         self._due: Callable[[], Any] = (self.state.due.numpy() if self._is_on_host else self.state.due).item
         if not self.agent.updates:
             self._due = bool

@@ -21,14 +21,19 @@ from torchtrace.training.config import Config
 
 
 class Model(nn.Module):
-    """An agent's networks with their normalisation: a batch of raw observations in, ``[B, outputs]`` out."""
+    """An agent's networks with their normalisation: a batch of raw observations in, ``[B, outputs]`` out.
 
-    def __init__(self, agent: Agent, weights: Weights, moments: ObservationMoments) -> None:
+    It copies the agent, unless it ``borrows`` one whose networks keep nothing beside their weights.
+    """
+
+    def __init__(
+        self, agent: Agent, weights: Weights, moments: ObservationMoments, *, borrows: bool = False
+    ) -> None:
         super().__init__()
         with _CopyingWithoutGradient():
-            self.agent = copy.deepcopy(agent)
+            self.agent = agent if borrows else copy.deepcopy(agent)
         self.weights = {key: tensor.to(agent.device, copy=True) for key, tensor in weights.items()}
-        for network in self.agent.networks:
+        for network in () if borrows else self.agent.networks:
             self.weights |= network.adopt(weights)
             self.add_module(network.name, network.module)
         self.preprocessor = Preprocessor(agent.task.observation).to(agent.device)

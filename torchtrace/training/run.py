@@ -94,10 +94,11 @@ class Run:
         """Spent stepping and logging, without compiling, evaluating or saving."""
         self._is_under_way, self._owes_a_score = False, False
 
-    def policy(self) -> TrainedPolicy:
+    def policy(self, *, borrows: bool = False) -> TrainedPolicy:
         """As it is now. It does not follow later learning."""
         state = self.learner.state
-        model, scale = Model(self.agent, state.agent.weights, state.moments), state.reward_scale
+        model = Model(self.agent, state.agent.weights, state.moments, borrows=borrows)
+        scale = state.reward_scale
         return TrainedPolicy(self.config, model, float(scale.unit) if scale else 1.0, self.make_env)
 
     def open_envs(self) -> None:
@@ -162,8 +163,9 @@ class Run:
         return choose_twin(self.config, env, required=True) if has_one else None
 
     def _score(self, signals: Sequence[int] = ()) -> Score | None:
-        is_final = self.envs.steps >= self.config.steps
-        return self._judge.score(self.policy(), signals, self.learner.machine.backend.mode, final=is_final)
+        config, mode = self.config, self.learner.machine.backend.mode
+        policy = self.policy(borrows=not is_path(config.agent) and config.net.target is None)
+        return self._judge.score(policy, signals, mode, final=self.envs.steps >= config.steps)
 
     def _close_envs(self) -> None:
         if self._only_env and not self.envs.is_open:

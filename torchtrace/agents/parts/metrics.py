@@ -17,11 +17,14 @@ def errors(td_error: Tensor, value: Tensor, counted: Tensor | None = None) -> Me
     return {tag: value if counted is None else (value, counted) for tag, value in values.items()}
 
 
-def backups(length: Tensor | tuple[Tensor, Tensor], path: Trajectory, carry: Scalar) -> Metrics:
-    continues = ~path.ended
+def backups(
+    length: Tensor | tuple[Tensor, Tensor], path: Trajectory, carry: Scalar, last_only: bool = False
+) -> Metrics:
+    continues, steps = ~path.ended, slice(-1 if last_only else None, None)
+    ratio = path.ratio[..., steps]
     return {
         "traces/backup_length": length,
         "traces/cut_share": ((torch.ones_like(path.reward) - carry).clamp(min=0), continues),
-        "traces/importance_ratio": (path.ratio, continues),
-        "traces/importance_ratio_square": (path.ratio.square(), continues),
+        "traces/importance_ratio": (ratio, continues[..., steps]),
+        "traces/importance_ratio_square": (ratio.square(), continues[..., steps]),
     }

@@ -53,8 +53,12 @@ def window_gradients(
     action: Tensor,
     path: Trajectory,
     importance: Tensor | float = 1.0,
+    last_only: bool = False,
 ) -> tuple[Weights, Tensor, Metrics]:
-    """The gradient of the mean ½δ² for the first steps of ``[B, n]`` windows, each δ, and the metrics."""
+    """The gradient of the mean ½δ² for the first steps of ``[B, n]`` windows, each δ, and the metrics.
+
+    With ``last_only``, only the values of each window's last state are true.
+    """
     backup = numbers.backup(path)
     target = path.returns(backup, gamma=numbers.gamma, lam=numbers.lam, n=None)[:, 0]
     if numbers.importance_sampling:
@@ -70,4 +74,4 @@ def window_gradients(
     value, ones = select_action(q, action), torch.ones_like(path.reward)
     length = scan(ones, numbers.lam * backup.carry, ones, stop=path.ended, n=None)[:, 0]
     logged = metrics.errors(target - value, value * numbers.reward_unit)
-    return grads, target - value, logged | metrics.backups(length, path, backup.carry)
+    return grads, target - value, logged | metrics.backups(length, path, backup.carry, last_only)
