@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from torchtrace import returns
+from torchtrace.nets.rtu import RTU
 from torchtrace.optim import (
     Intentional,
     NormalizedTDLambda,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from torchtrace.cli.library import train
 
 __all__ = [
+    "RTU",
     "CompiledStep",
     "EpsilonGreedy",
     "Greedy",

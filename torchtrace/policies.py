@@ -11,6 +11,12 @@ from torchtrace._checks import Scalar, check_positive, check_range
 Policy = Callable[..., Tensor]
 
 
+def policy(function: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+    """Marks a function for ``behaviour=`` and ``target=``: from a batch of raw observations to ``[B, actions]``."""
+    function.is_policy = True  # type: ignore[attr-defined]
+    return function
+
+
 def find_mask(obs: Any, info: dict[str, Any] | None) -> Any:
     """The allowed actions, from wherever Gymnasium environments put them, or None."""
     if isinstance(obs, dict) and "action_mask" in obs:

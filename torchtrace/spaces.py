@@ -61,6 +61,8 @@ class Task:
     time_limit: int | None = None
     spaces: dict[str, Any] = field(default_factory=dict)
     """Gymnasium's ``observation_space`` and ``action_space``, for users' networks."""
+    is_continuing: bool = False
+    """Whether the environment's metadata says so."""
 
     @cached_property
     def actions(self) -> int:

@@ -9,18 +9,21 @@ from torch import Tensor, nn
 from torchtrace._nest import Nest
 from torchtrace.agents.base import Agent, Now
 from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.centering import Centering
 from torchtrace.agents.parts.distributions import Categorical, Gaussian
 from torchtrace.agents.parts.traces import TraceOptions, Traces
 from torchtrace.nets.bodies import GaussianHead
+from torchtrace.nets.memory import Followed, has_memory
 from torchtrace.nets.network import Weights
 from torchtrace.optim.functional import TraceState
 from torchtrace.options import Positive, Real, Schedule, with_defaults
+from torchtrace.policies import Softmax
 from torchtrace.returns.recursion import Rewards
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 
 
-class ActorCriticOptions(TraceOptions):
+class ActorCriticOptions(TraceOptions, Centering):
     method: Literal["actor_critic"] = "actor_critic"
     actor_lr: Positive | None = None
     actor_optimizer: dict[str, Any] = {}  # noqa: RUF012
@@ -70,9 +73,11 @@ class ActorCritic(Agent):
             actor = options.net.build(task, task.actions)
         else:
             # A continuous action takes a mean and a deviation for each entry.
-            actor = nn.Sequential(
-                options.net.build(task, 2 * task.actions), GaussianHead(bounded=task.action.is_bounded)
+            actor, head = (
+                options.net.build(task, 2 * task.actions),
+                GaussianHead(bounded=task.action.is_bounded),
             )
+            actor = (Followed if has_memory(actor) else nn.Sequential)(actor, head)
         self.network, self.critic = self.add_network("network", actor), self.add_network("critic", 1)
         # A Dutch trace corrects for a changing prediction, and an actor makes none.
         self.actor_traces = Traces(
@@ -92,6 +97,7 @@ class ActorCritic(Agent):
         td_error = (
             Rewards(reward=now.reward, terminated=now.terminated).one_step(next_value, numbers.gamma) - value
         )
+        td_error = td_error - numbers.recenter(td_error, active)
         bonus = numbers.entropy * td_error.sign()
         _, actor_grads = self.network.gradients(
             state.weights, state.obs, self._objective, bonus, state.action, state.mask
@@ -121,6 +127,9 @@ class ActorCritic(Agent):
 
     def values(self, weights: Weights, inputs: Nest) -> Tensor:
         return self.critic(weights, inputs)
+
+    def probabilities(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return Softmax()(outputs, mask)
 
     def best_action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return (

@@ -1,7 +1,7 @@
 """What an agent is: options, a first state, and a step from one state to the next."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +10,11 @@ from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.draws import Random
 from torchtrace.errors import UsageError
 from torchtrace.nets.choice import Net
+from torchtrace.nets.memory import Recall, replaced
 from torchtrace.nets.network import Network, Weights
+from torchtrace.nets.precision import use_bfloat16
 from torchtrace.options import Fraction, Options, Schedule, without_effect
-from torchtrace.policies import masked
+from torchtrace.policies import Greedy, masked
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task, TimeStep
 
@@ -28,6 +30,7 @@ class AgentOptions(Options):
     gamma: Fraction = 0.99
     net: Net = Net()
     normalize: Normalize = Normalize()
+    precision: Literal["float32", "bfloat16"] = "float32"
 
     if TYPE_CHECKING:
         # Of the run:
@@ -41,6 +44,15 @@ class AgentOptions(Options):
         """From a batch of raw observations to a network's input."""
         reward_unit: Tensor | float
         """What rewards are divided by."""
+        requirements: dict[str, Tensor]
+
+    def scaled(self, reward: Tensor) -> Tensor:
+        """In a step: raw rewards as ``now.reward`` has them."""
+        return reward / self.reward_unit if self.scales_rewards else reward
+
+    def require(self, condition: Tensor, message: str) -> None:
+        """In a step: have the run stop with this message, unless the condition holds for every entry."""
+        self.requirements[message] = condition
 
     def schedules(self) -> dict[str, Schedule]:
         """The numbers that change over a run, by name. Each is logged as ``charts/NAME``."""
@@ -63,6 +75,11 @@ class AgentOptions(Options):
         return 1
 
     @property
+    def learns_from_sequences(self) -> bool:
+        """Whether a network with memory gets its gradient by backpropagation through time."""
+        return False
+
+    @property
     def standardises(self) -> bool:
         return self.normalize.observations and self.net.kind != "tiles"
 
@@ -75,7 +92,7 @@ class Now(NamedTuple):
     """The latest time step as an agent sees it. Each tensor has a row for each environment."""
 
     obs: Nest
-    """Ready for a network."""
+    """Ready for a network. If any network has memory, it is a ``Recall``."""
     mask: Tensor | None
     reward: Tensor
     """For the last action, divided by ``numbers.reward_unit``."""
@@ -145,6 +162,14 @@ class Agent:
     def best_action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         return masked(outputs, mask).argmax(-1)
 
+    def probabilities(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        """The policy that a prediction run follows when it is given this agent's run."""
+        return Greedy()(outputs, mask)
+
+    def act(self, weights: Weights, inputs: Nest, obs: Nest, mask: Tensor | None) -> Tensor:
+        """Evaluation's actions. ``obs`` is the raw observation."""
+        return self.best_action(self.outputs(weights, inputs), mask)
+
     def gauges(self, state: Any) -> dict[str, float]:
         """Values that are worked out only when they are logged."""
         return {}
@@ -154,7 +179,11 @@ class Agent:
         if name in (network.name for network in self.networks):
             raise UsageError(f"algo: {type(self).__name__} has two networks named {name!r}")
         if isinstance(module, int):
-            module = self.options.net.build(self.task, module)
+            module = self.options.net.build(
+                self.task, module, for_sequences=self.options.learns_from_sequences
+            )
+        if self.options.precision == "bfloat16":
+            use_bfloat16(module)
         self.networks.append(Network(name, module.to(self.device)))
         return self.networks[-1]
 
@@ -171,9 +200,49 @@ class Agent:
         shape, dtype = ((rows,), torch.int64) if is_index else ((rows, self.task.actions), None)
         return torch.zeros(shape, dtype=dtype, device=self.device)
 
+    def blank_traces(self, network: Network) -> Weights:
+        """Zeros in the form of ``network.gradients``."""
+        envs, weights = (self.options.num_envs,) if self.options.num_envs > 1 else (), network.init()
+        return {key: weights[key].new_zeros((*envs, *weights[key].shape)) for key in network.trainable}
+
+    def blank_raw(self) -> Nest:
+        """Zeros in the form of ``now.raw.obs``."""
+        return map_leaves(
+            lambda f: self.zeros(*f.shape, dtype=torch.tensor(f.low).dtype), self.task.observation
+        )
+
     def blank_input(self) -> Nest:
         """Zeros in the form of ``now.obs``."""
+        obs, memory = self._blank_obs(self.options.num_envs), self.blank_memory(self.options.num_envs)
+        return obs if memory is None else Recall(obs, memory)
+
+    @torch.no_grad()
+    def blank_memory(self, rows: int) -> dict[str, Nest] | None:
+        """That of each network that has one, at an episode's start. None if no network has."""
+        memory = {
+            network.name: network.advance(network.init(), self._blank_obs(rows), None)[1]
+            for network in self.networks
+            if network.has_memory
+        }
+        return map_leaves(lambda leaf: leaf.new_zeros(leaf.shape), memory) or None
+
+    def recalled(
+        self, weights: Weights, obs: Nest, memory: dict[str, Nest] | None, first: Tensor
+    ) -> tuple[Nest, dict[str, Nest] | None]:
+        """The networks' inputs for observations that are ready for them, and the memory afterwards."""
+        if memory is None:
+            return obs, None
+        memory = replaced(memory, first)
+        return Recall(obs, memory), {
+            network.name: network.advance(weights, obs, memory[network.name])[1]
+            for network in self.networks
+            if network.has_memory
+        }
+
+    def _blank_obs(self, rows: int) -> Nest:
         return map_leaves(
-            lambda field: self.zeros(*field.shape, dtype=torch.int64 if field.categorical else None),
+            lambda f: torch.zeros(
+                rows, *f.shape, dtype=torch.int64 if f.categorical else None, device=self.device
+            ),
             self.task.observation,
         )

@@ -114,7 +114,12 @@ class ForwardPrediction(Prediction):
 
     def step(self, state: State, numbers: ForwardOptions, now: Now) -> tuple[State, Tensor, Metrics]:
         value, (action, ratio) = self.network(state.weights, now.obs)[:, 0], self.choose(numbers, now)
-        step = dict(obs=state.obs, value=state.value, ratio=state.ratio, reward=now.reward, next_value=value)
+        reward = now.reward
+        if numbers.centering:
+            reward = reward - numbers.recenter(
+                reward + numbers.gamma * value - state.value, state.ratio * ~now.first
+            )
+        step = dict(obs=state.obs, value=state.value, ratio=state.ratio, reward=reward, next_value=value)
         queue = state.queue.pushed(
             step | {"terminated": now.terminated, "goal": self.zeros(2)}, now, numbers.horizon
         )

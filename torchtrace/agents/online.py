@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from torchtrace._arrays import put
-from torchtrace._nest import Nest, map_leaves
+from torchtrace._nest import Nest
 from torchtrace.agents.base import Agent, Now, Update
 from torchtrace.agents.parts.descent import Descent, DescentState
 from torchtrace.agents.parts.queue import Queue, rows_of
-from torchtrace.agents.parts.windows import WindowOptions, window_gradients
+from torchtrace.agents.parts.windows import Fit, WindowOptions, window_gradients
+from torchtrace.nets.memory import Recall
 from torchtrace.nets.network import Weights
 from torchtrace.returns import Trajectory
 from torchtrace.runtime import Metrics
@@ -40,9 +41,9 @@ class OnlineControl(Agent):
         self.updates = (Update(lambda state, _: state.queue.is_due(), self.fit, is_eager),)
 
     def init(self) -> State:
-        obs = map_leaves(
-            lambda f: self.zeros(*f.shape, dtype=torch.tensor(f.low).dtype), self.task.observation
-        )
+        obs = self.blank_raw()
+        if memory := self.blank_memory(self.options.num_envs):
+            obs = Recall(obs, memory)
         action, flag = self.zeros(dtype=torch.int64), self.zeros(dtype=torch.bool)
         mask = self.zeros(self.task.actions, dtype=torch.bool) if self.task.masked else None
         ahead = dict(next_obs=obs, next_action=action, next_mu=self.zeros(), next_mask=mask)
@@ -51,11 +52,12 @@ class OnlineControl(Agent):
 
     def step(self, state: State, numbers: WindowOptions, now: Now) -> tuple[State, Tensor, Metrics]:
         action, mu = numbers.choose(self.network(state.weights, now.obs), now.mask)
+        obs = now.obs._replace(obs=now.raw.obs) if isinstance(now.obs, Recall) else now.raw.obs
         step: dict[str, Any] = dict(obs=state.obs, action=state.action, reward=now.raw.reward)
         step |= dict(terminated=now.terminated, truncated=now.truncated)
-        step |= dict(next_obs=now.raw.obs, next_action=action, next_mu=mu, next_mask=now.mask)
+        step |= dict(next_obs=obs, next_action=action, next_mu=mu, next_mask=now.mask)
         queue = state.queue.pushed(step, now, numbers.n)
-        return state._replace(queue=queue, obs=now.raw.obs, action=action), action, {}
+        return state._replace(queue=queue, obs=obs, action=action), action, {}
 
     def end_episodes(self, state: State) -> State:
         queue = state.queue
@@ -68,7 +70,7 @@ class OnlineControl(Agent):
         next_inputs = numbers.preprocess(rows_of(state.queue.steps["next_obs"], rows))
         next_q = self.network(state.weights, next_inputs)[None]
         path = Trajectory(
-            reward=window["reward"] / numbers.reward_unit,
+            reward=numbers.scaled(window["reward"]),
             next_q=next_q,
             next_pi=numbers.target_probabilities(next_q, window["next_mask"]),
             **{
@@ -77,8 +79,7 @@ class OnlineControl(Agent):
             },
         )
         inputs = numbers.preprocess(first["obs"])
-        grads, _, logged = window_gradients(
-            self.network, state.weights, numbers, inputs, first["action"], path
-        )
+        fit = Fit(numbers, first["action"][:, None])
+        grads, _, logged = window_gradients(self.network, state.weights, inputs, path, fit)
         weights, optimizer = self.descent.step(state.weights, state.optimizer, grads, numbers)
         return state._replace(weights=weights, optimizer=optimizer, queue=state.queue.popped()), logged

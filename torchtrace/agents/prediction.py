@@ -1,30 +1,44 @@
 """Learning the state values of a fixed policy: what both views share, and the backward view."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchtrace._nest import Nest
-from torchtrace.agents.base import Agent, AgentOptions, Now
+from torchtrace._nest import Nest, leaves
+from torchtrace.agents.base import Agent, Now
 from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.centering import Centering
 from torchtrace.agents.parts.traces import TraceOptions, Traces
 from torchtrace.errors import UsageError
 from torchtrace.nets.network import Weights
 from torchtrace.optim.functional import TraceState
-from torchtrace.options import Fraction
+from torchtrace.options import Fraction, without_effect
 from torchtrace.policies import Fixed, sample, select_action
 from torchtrace.returns.recursion import Rewards
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 
+Followed = Callable[[Nest, Tensor | None], Tensor]
+"""From raw observations and a mask to the probabilities of the actions."""
 
-class PredictionOptions(AgentOptions):
+
+class PredictionOptions(Centering):
     behaviour_probs: list[Fraction] | None = None
     target_probs: list[Fraction] | None = None
+    behaviour: str | None = None
+    target: str | None = None
+    behaviour_epsilon: Fraction = 0.1
 
     def unused(self, task: Task | None) -> dict[str, str]:
-        return super().unused(task) | {"normalize.rewards": f"algo={self.algo}"}
+        return (
+            super().unused(task)
+            | {"normalize.rewards": f"algo={self.algo}"}
+            | without_effect(self.behaviour, f"behaviour={self.behaviour}", "behaviour_probs")
+            | without_effect(self.target, f"target={self.target}", "target_probs")
+            | without_effect(not self.behaviour, "behaviour=null", "behaviour_epsilon")
+        )
 
     @property
     def scales_rewards(self) -> bool:
@@ -54,24 +68,46 @@ class Prediction(Agent):
                 )
             if task.masked and not shares.all():
                 raise UsageError(f"{key}: must all be above 0, since a mask may forbid every other action")
-        if target[behaviour == 0].any():
+        if target[behaviour == 0].any() and not options.target:
             raise UsageError("behaviour_probs: must cover target_probs, but never takes one of its actions")
         self.target_policy = target / target.sum()
         self.network = self.add_network("network", 1)
+        self.followed: dict[str, Followed] = {}
+        """The policies that ``behaviour=`` and ``target=`` name, which the run puts here."""
 
-    def choose(self, numbers: PredictionOptions, now: Now) -> tuple[Tensor, Tensor]:
+    def choose(self, numbers: Any, now: Now) -> tuple[Tensor, Tensor]:
         """The next action, and its ratio π/μ."""
         noise = numbers.random.exponential(numbers.num_envs, self.task.actions)
-        mu, pi = (
-            Fixed(shares)(noise, now.mask) for shares in numbers.policies(self.task.actions, self.device)
-        )
+        mu, pi = self.policies(numbers, now.raw.obs, now.mask)
+        if self.followed:
+            for key, shares in (("behaviour", mu), ("target", pi)):
+                is_proper = ((shares.sum(-1) - 1).abs() < 0.011) & (shares >= 0).all(-1)
+                numbers.require(
+                    is_proper | now.terminated,
+                    f"{key}: must give probabilities that sum to 1 over the allowed actions",
+                )
+            covers = ((mu > 0) | (pi == 0)).all(-1) | now.terminated
+            numbers.require(
+                covers, "behaviour: must cover the target policy, but never takes one of its actions"
+            )
         action = sample(mu, noise)
         return action, (select_action(pi, action) / select_action(mu, action)).masked_fill(now.ended, 1)
 
-    def best_action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+    def policies(self, numbers: Any, obs: Nest, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """μ and π for raw observations, each ``[B, actions]``."""
+        like = torch.ones(len(leaves(obs)[0]), self.task.actions, device=self.device)
+        mu, pi = (Fixed(shares)(like, mask) for shares in numbers.policies(self.task.actions, self.device))
+        if "behaviour" in self.followed:
+            epsilon = numbers.behaviour_epsilon
+            mu = (1 - epsilon) * self.followed["behaviour"](obs, mask) + epsilon * Fixed(like)(like, mask)
+        if "target" in self.followed:
+            return mu, self.followed["target"](obs, mask)
+        return mu, mu if numbers.target_probs is None else pi
+
+    def act(self, weights: Weights, inputs: Nest, obs: Nest, mask: Tensor | None) -> Tensor:
         """Prediction learns no policy, so the target policy acts."""
-        noise = torch.empty(len(outputs), self.task.actions).exponential_()
-        return sample(Fixed(self.target_policy)(noise, mask if mask is None else mask.cpu()), noise)
+        pi = self.policies(self.options, obs, mask)[1]
+        return sample(pi, torch.empty_like(pi).exponential_())
 
 
 class TracePredictionOptions(PredictionOptions, TraceOptions):
@@ -109,6 +145,7 @@ class TracePrediction(Prediction):
         td_error = (
             Rewards(reward=now.reward, terminated=now.terminated).one_step(next_value, numbers.gamma) - value
         )
+        td_error = td_error - numbers.recenter(td_error, state.ratio * ~now.first)
         corrected = state.ratio * td_error
         if numbers.trace == "dutch":
             # The online forward view centres on the value that the state had when it was reached.

@@ -11,14 +11,16 @@ from pydantic import Field
 from torch import Tensor
 
 from torchtrace._arrays import find_device, numbered
-from torchtrace._nest import leaves, map_leaves
+from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.agents.base import Agent, Now, Update
 from torchtrace.agents.parts.descent import Descent, DescentState
-from torchtrace.agents.parts.windows import WindowOptions, window_gradients
+from torchtrace.agents.parts.sequences import sequence_gradients
+from torchtrace.agents.parts.windows import Fit, WindowOptions, window_gradients
 from torchtrace.errors import UsageError
 from torchtrace.nets.network import Network, Weights
 from torchtrace.options import INCIDENTAL, NUMBER, Count, Fraction, Schedule, Whole, without_effect
 from torchtrace.replay import Batch
+from torchtrace.replay.batch import History
 from torchtrace.replay.priorities import Priorities
 from torchtrace.replay.ring import Ring, Storage
 from torchtrace.runtime import Metrics
@@ -41,6 +43,8 @@ class ReplayOptions(WindowOptions):
     buffer_device: Annotated[str, INCIDENTAL] = "cpu"
     target_every: Annotated[Count, NUMBER] = 25
     target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
+    sequence: Annotated[Count, Field(le=1000)] = 8
+    burn_in: Annotated[Whole, Field(le=1000)] = 4
     double_q: bool = False
     prioritized: bool = False
     priority_exponent: Fraction = 0.6
@@ -52,17 +56,34 @@ class ReplayOptions(WindowOptions):
 
     def unused(self, task: Task | None) -> dict[str, str]:
         exponents = ("priority_exponent", "weight_exponent")
-        return super().unused(task) | without_effect(not self.prioritized, "prioritized=false", *exponents)
+        return (
+            super().unused(task)
+            | without_effect(not self.prioritized, "prioritized=false", *exponents)
+            | without_effect(not self.net.has_memory, "a network without memory", "sequence", "burn_in")
+        )
 
     @property
     def reads_only_the_last_state(self) -> bool:
         """With c = 1 and b = q, a window's target is its rewards and one bootstrap."""
         is_uncorrected = self.method in ("peng", "sarsa", "expected_sarsa") and not self.importance_sampling
-        return is_uncorrected and self.lam == 1 and self.n != 1
+        return (
+            is_uncorrected and self.lam == 1 and self.n != 1 and not (self.centering or self.net.has_memory)
+        )
+
+    @property
+    def learns_from_sequences(self) -> bool:
+        return True
+
+    @property
+    def window(self) -> int | None:
+        """How many steps are gathered from each start."""
+        return self.sequence if self.net.has_memory else self.n
 
     def check(self) -> None:
         super().check()
-        if self.batch_size * (self.n or 1) > _MOST_STATES_IN_A_BATCH:
+        if self.net.has_memory and (self.n or 0) > self.sequence:
+            raise UsageError(f"n: a target ends with its sequence, so raise sequence={self.sequence} too")
+        if self.batch_size * (self.window or 1) > _MOST_STATES_IN_A_BATCH:
             raise UsageError(f"batch_size: batch_size × n may be at most {_MOST_STATES_IN_A_BATCH:,}")
 
 
@@ -72,6 +93,8 @@ class State(NamedTuple):
     optimizer: DescentState
     ring: Ring
     priorities: Priorities | None
+    memory: Nest
+    """The network's, from before the last observation."""
     action: Tensor
     """The last action, and its probability."""
     mu: Tensor
@@ -93,8 +116,12 @@ class ReplayControl(Agent):
         self.descent = Descent(self.network, options)
         example = map_leaves(lambda field: field.low, task.observation)
         self.storage = Storage(example, options.buffer_size, options.num_envs, task.frame_stack)
-        self.episode_limit, self.last_only = options.episode_limit, options.reads_only_the_last_state
-        self.is_compilable = options.n is not None and (options.num_envs == 1 or options.n <= _MOST_HOPS)
+        self.episode_limit, self.last_only = (
+            None if self.network.has_memory else options.episode_limit,
+            options.reads_only_the_last_state,
+        )
+        self.window = window = options.window
+        self.is_compilable = window is not None and (options.num_envs == 1 or window <= _MOST_HOPS)
         self.updates = (
             Update(lambda state, _: self.storage.is_crowded(state.ring), self.make_room, lambda _: True),
             Update(self.is_fit_due, self.fit, lambda state: not (state.optimizer and self.is_compilable)),
@@ -108,26 +135,40 @@ class ReplayControl(Agent):
             )
         record = {"action": np.int64(0), "reward": real, "terminated": np.False_, "mu": real}
         record |= {"next_mask": np.zeros(self.task.actions, bool)} if self.task.masked else {}
+        memory = (self.blank_memory(options.num_envs) or {}).get("network")
+        if memory is not None:
+            record["extras"] = map_leaves(
+                lambda leaf: torch.zeros_like(leaf[0], device="cpu").numpy(), memory
+            )
         ring = self.storage.init(record, self.device, find_device("buffer_device", options.buffer_device))
         priorities = (
             Priorities.empty(options.buffer_size, real.dtype, self.device) if options.prioritized else None
         )
         action = self.zeros(dtype=torch.int64)
-        return State(weights, weights, {}, ring, priorities, action, self.zeros(), ring.added, ring.added)
+        return State(
+            weights, weights, {}, ring, priorities, memory, action, self.zeros(), ring.added, ring.added
+        )
 
     def step(self, state: State, numbers: ReplayOptions, now: Now) -> tuple[State, Tensor, Metrics]:
         envs = torch.arange(numbers.num_envs, device=self.device)
         obs = leaves(now.raw.obs)
         active = ~now.first
         record = dict(action=state.action, mu=state.mu, reward=now.raw.reward, terminated=now.terminated)
-        ring = self.storage.append(state.ring, envs, obs, record | {"next_mask": now.mask}, active)
+        ring = self.storage.append(
+            state.ring, envs, obs, record | {"next_mask": now.mask, "extras": state.memory}, active
+        )
         ring, priorities = self.storage.begin(ring, envs, obs, now.first), state.priorities
         if priorities is not None:
             size = numbers.buffer_size
             nodes = torch.where(active, numbered(state.ring.added, active, envs)[0] % size, size)
             priorities = priorities.with_masses(nodes, priorities.highest * active)
         action, mu = numbers.choose(self.network(state.weights, now.obs), now.mask)
-        return state._replace(ring=ring, priorities=priorities, action=action, mu=mu), action, {}
+        memory = now.obs.memory["network"] if self.network.has_memory else None
+        return (
+            state._replace(ring=ring, priorities=priorities, memory=memory, action=action, mu=mu),
+            action,
+            {},
+        )
 
     def is_fit_due(self, state: State, numbers: ReplayOptions) -> Tensor:
         return _next_update(state, numbers) <= state.ring.added
@@ -135,20 +176,11 @@ class ReplayControl(Agent):
     def fit(self, state: State, numbers: ReplayOptions) -> tuple[State, Metrics]:
         step = _next_update(state, numbers)
         target, batch = self._refreshed(state, numbers, step - 1), self._sample(state, numbers)
-
-        def values(network: Network, weights: Weights, obs: Any) -> Tensor:
-            if not self.last_only:
-                return network(weights, numbers.preprocess(obs))
-            last = map_leaves(lambda leaf: leaf[:, 0], batch.next_obs)
-            q = network(weights, numbers.preprocess(last))
-            return q[:, None].expand(-1, batch.reward.shape[1], -1).flatten(0, 1)
-
-        online = partial(values, self.network, state.weights) if numbers.double_q else None
-        target_net, inputs = partial(values, self.target, target), numbers.preprocess(batch.obs)
-        path = batch.trajectory(target_net, numbers.target_probabilities, online_net=online)
-        grads, td_error, logged = window_gradients(
-            self.network, state.weights, numbers, inputs, batch.action, path, batch.weights, self.last_only
-        )
+        if self.network.has_memory:
+            fitted = sequence_gradients((self.network, self.target), (state.weights, target), numbers, batch)
+        else:
+            fitted = self._window_gradients(state.weights, target, numbers, batch)
+        grads, td_error, logged = fitted
         weights, optimizer = self.descent.step(state.weights, state.optimizer, grads, numbers)
         if state.priorities is not None:
             # A run that diverges is stopped by its weights, and must not break the tree first.
@@ -161,6 +193,23 @@ class ReplayControl(Agent):
     def make_room(self, state: State, numbers: ReplayOptions) -> tuple[State, Metrics]:
         return state._replace(ring=self.storage.grown(state.ring)), {}
 
+    def _window_gradients(
+        self, weights: Weights, target: Weights, numbers: ReplayOptions, batch: Batch
+    ) -> tuple[Weights, Tensor, Metrics]:
+        def values(network: Network, weights: Weights, obs: Any) -> Tensor:
+            if not self.last_only:
+                return network(weights, numbers.preprocess(obs))
+            last = map_leaves(lambda leaf: leaf[:, 0], batch.next_obs)
+            q = network(weights, numbers.preprocess(last))
+            return q[:, None].expand(-1, batch.reward.shape[1], -1).flatten(0, 1)
+
+        online = partial(values, self.network, weights) if numbers.double_q else None
+        path = batch.trajectory(
+            partial(values, self.target, target), numbers.target_probabilities, online_net=online
+        )
+        fit = Fit(numbers, batch.action[:, None], batch.weights[:, None], last_only=self.last_only)
+        return window_gradients(self.network, weights, numbers.preprocess(batch.obs), path, fit)
+
     def _sample(self, state: State, numbers: ReplayOptions) -> Batch:
         size, count = state.ring.added.clamp(max=numbers.buffer_size), numbers.batch_size
         oldest = state.ring.added - size
@@ -171,13 +220,15 @@ class ReplayControl(Agent):
             draws = numbers.random.uniform(state.priorities.depth, count, 1)
             exponent = numbers.current["weight_exponent"]
             starts, weights = state.priorities.sample(draws, oldest, numbers.buffer_size, exponent)
-        fields = self.storage.windows(state.ring, starts, numbers.n, last_only=self.last_only)
+        fields = self.storage.windows(state.ring, starts, self.window, last_only=self.last_only)
         if self.last_only:  # it stands in for the others, whose values cancel
             fields["next_obs"] = map_leaves(
                 lambda leaf: leaf.expand(*fields["reward"].shape, *leaf.shape[2:]), fields["next_obs"]
             )
+        if self.network.has_memory and numbers.burn_in:
+            fields["history"] = History(**self.storage.history(state.ring, starts, numbers.burn_in))
         batch = Batch(**fields, weights=weights, gamma=numbers.gamma)
-        return batch._replace(reward=batch.reward / numbers.reward_unit).to(self.device)
+        return batch._replace(reward=numbers.scaled(batch.reward)).to(self.device)
 
     def _refreshed(self, state: State, numbers: ReplayOptions, step: Tensor) -> Weights:
         """The weights change only in ``fit``, so the refreshes since the last one can be made together."""

@@ -8,6 +8,7 @@ from torch import Tensor
 from torchtrace._nest import Nest
 from torchtrace.agents.base import Agent, Now
 from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.centering import Centering
 from torchtrace.agents.parts.control import Control
 from torchtrace.agents.parts.traces import TraceOptions, Traces
 from torchtrace.nets.network import Weights
@@ -18,7 +19,7 @@ from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 
 
-class StreamingOptions(Control, TraceOptions):
+class StreamingOptions(Control, TraceOptions, Centering):
     pass
 
 
@@ -70,6 +71,7 @@ class StreamingControl(Agent):
             missing = numbers.lam * backup.carry * (path.taken_value - backup.baseline)
             bootstrap = bootstrap + missing.masked_fill(path.ended, 0)
         td_error = path.one_step(bootstrap, numbers.gamma) - value
+        td_error = td_error - numbers.recenter(td_error, active)
         weights, traces = self.traces.step(
             state.weights,
             state.traces,

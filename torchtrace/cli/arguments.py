@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 from torchtrace import migrations
 from torchtrace.errors import UsageError
 
-PATH_KEYS = ("out", "resume", "init")
+PATH_KEYS = ("out", "resume", "init", "behaviour", "target")
 _PREFIXES = {"": "++set.", "+": "++add.", "++": "++force.", "~": "++unset."}
 _OVERRIDE = re.compile(r"([+~]*)([^=]*)(=?)(.*)", re.S)
 

@@ -46,9 +46,9 @@ Train an agent. Options are KEY=VALUE:
   torchtrace-train -m algo=sarsa,qsigma n=1,4 'seed=range(5)' out=runs/study
   torchtrace-train resume=RUN
 
-algo: qsigma, sarsa, expected_sarsa, tree_backup, retrace, peng, dqn (replay);
-  sarsa_lambda, q_lambda, tree_backup_lambda, qsigma_lambda, actor_critic (traces);
-  td_lambda, nstep_td, lambda_return (prediction); or your own module.Class
+algo: qsigma, sarsa, expected_sarsa, tree_backup, retrace, peng, dqn (replay); pqn (rollouts);
+  sarsa_lambda, q_lambda, tree_backup_lambda, qsigma_lambda, qrc_lambda, actor_critic (traces);
+  td_lambda, nstep_td, lambda_return, tdrc_lambda, emphatic_td (prediction); or your own module.Class
 
 This command's options, and where each value comes from (docs/configuration.md explains them):
 """

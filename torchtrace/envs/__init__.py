@@ -14,3 +14,11 @@ gym.register(
     kwargs={"slip": 0.1},
 )
 gym.register("torchtrace/MountainCliff-v0", f"{__name__}.mountain_cliff:MountainCliff")
+gym.register("torchtrace/Baird-v0", f"{__name__}.continuing:Baird")
+gym.register("torchtrace/AccessControl-v0", f"{__name__}.continuing:AccessControl")
+gym.register("torchtrace/Umbrella-v0", f"{__name__}.delays:Umbrella")
+gym.register("torchtrace/DiscountingChain-v0", f"{__name__}.delays:DiscountingChain")
+gym.register("torchtrace/MemoryChain-v0", f"{__name__}.delays:MemoryChain")
+gym.register(
+    "torchtrace/PositionOnlyCartPole-v0", f"{__name__}.delays:PositionOnlyCartPole", max_episode_steps=500
+)

@@ -35,7 +35,15 @@ def describe(env: Env, *, float64: bool) -> Task:
     masked = action.categorical and isinstance(start, tuple) and find_mask(start[0], start[-1]) is not None
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     own = {"observation_space": env.observation_space, "action_space": env.action_space}
-    return Task(observation, action, masked, _frame_stack(env), max(limits, default=None), own)
+    return Task(
+        observation,
+        action,
+        masked,
+        _frame_stack(env),
+        max(limits, default=None),
+        own,
+        bool(env.metadata.get("continuing")),
+    )
 
 
 def _frame_stack(env: Any) -> int | None:

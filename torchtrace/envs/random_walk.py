@@ -35,10 +35,10 @@ class RandomWalk(TensorEnv):
         return state, move * is_out, is_out
 
     def true_values(self, policy: NDArray[Any], gamma: float) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The non-terminal observations, and their values under these action probabilities."""
-        left, right = policy
-        moves = left * np.eye(self.states, k=-1) + right * np.eye(self.states, k=1)
+        """The non-terminal observations, and their values under probabilities ``[2]`` or ``[states, 2]``."""
+        left, right = np.broadcast_to(policy, (self.states, 2)).T
+        moves = np.diag(left[1:], -1) + np.diag(right[:-1], 1)
         rewards = np.zeros(self.states)
-        rewards[0] -= left
-        rewards[-1] += right
+        rewards[0] -= left[0]
+        rewards[-1] += right[-1]
         return np.arange(1, self.states + 1), np.linalg.solve(np.eye(self.states) - gamma * moves, rewards)

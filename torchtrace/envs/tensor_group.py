@@ -30,7 +30,7 @@ class TensorGroup:
 
     def __init__(self, env: TensorEnv, task: Task, device: torch.device) -> None:
         self.env, self.task, self.device = env.to(device), task, device
-        self.is_original = hasattr(env, "action_space")
+        self.is_original = hasattr(getattr(env, "inner", env), "action_space")
         """Whether Gymnasium's environment is this one. A twin of another has no spaces of its own."""
         self.action_bounds, self.bounds = map_leaves(
             lambda field: torch.stack([torch.tensor(field.low), torch.tensor(field.high)]).to(device),

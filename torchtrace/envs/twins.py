@@ -6,11 +6,12 @@ from typing import Any
 import gymnasium as gym
 
 from torchtrace.envs import classic
-from torchtrace.envs.make import Env, layers
+from torchtrace.envs.feedback import Feedback, FeedbackTwin
+from torchtrace.envs.make import Env, OwnReturn, layers
 from torchtrace.envs.table import Table
 from torchtrace.envs.tensor import TensorEnv
 
-_HARMLESS = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit)
+_HARMLESS = (OwnReturn, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit)
 # By the class's own name, since a subclass may change anything. With each, the settings that it leaves out.
 _TWINS: dict[str, tuple[Callable[[Any], TensorEnv], dict[str, Any]]] = {
     "classic_control.cartpole.CartPoleEnv": (classic.CartPole, {"kinematics_integrator": "euler"}),
@@ -29,6 +30,8 @@ class NoTwinError(Exception):
 
 def find_twin(env: Env, *, trusts_tables: bool) -> TensorEnv:
     """With ``trusts_tables``, an unknown environment is taken to do what its table says."""
+    if type(env) is Feedback:
+        return FeedbackTwin(find_twin(env.env, trusts_tables=trusts_tables), env)
     *wrappers, inner = layers(env)
     kind = type(inner)
     if sum(type(wrapper) is gym.wrappers.TimeLimit for wrapper in wrappers) > 1:

@@ -1,6 +1,7 @@
 """The built-in networks."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -52,19 +53,23 @@ def activation(shape: Sequence[int], layer_norm: bool) -> list[nn.Module]:
     )
 
 
-def mlp(encoder: Encoder, hidden: Sequence[int], outputs: int, *, layer_norm: bool) -> nn.Sequential:
-    layers: list[nn.Module] = [encoder]
-    widths = [encoder.size, *hidden]
-    for inputs, width in zip(widths, hidden, strict=False):
+def dense(widths: Sequence[int], *, layer_norm: bool) -> list[nn.Module]:
+    """The layers from the first width to the last."""
+    layers: list[nn.Module] = []
+    for inputs, width in pairwise(widths[:-1]):
         layers += [nn.Linear(inputs, width), *activation([width], layer_norm)]
-    return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
+    return [*layers, nn.Linear(*widths[-2:])]
 
 
-def linear(encoder: Encoder, outputs: int) -> nn.Sequential:
-    """Starts at zero. Binary features get no bias, which would tie the entries of a table together."""
-    layer = nn.Linear(encoder.size, outputs, bias=any(isinstance(part, Flat) for part in encoder.parts))
+@torch.no_grad()
+def linear(encoder: Encoder, outputs: int, bias: bool | None, start: Sequence[float] | None) -> nn.Sequential:
+    """By default, binary features get no bias, which would tie the entries of a table together."""
+    bias = any(isinstance(part, Flat) for part in encoder.parts) if bias is None else bias
+    layer = nn.Linear(encoder.size, outputs, bias=bias)
     for weight in layer.parameters():
-        nn.init.zeros_(weight)
+        weight.zero_()
+    if start is not None:
+        layer.weight.copy_(torch.tensor(start))
     return nn.Sequential(encoder, layer)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, ConfigDict
+from pydantic import BeforeValidator, ConfigDict, PlainSerializer, WrapValidator
 from pydantic import Field as Option
 from torch import nn
 
@@ -16,11 +16,19 @@ from torchtrace.errors import UsageError
 from torchtrace.nets import bodies
 from torchtrace.nets.features import Flat, OneHot, Tiles
 from torchtrace.nets.images import ImageFeatures
+from torchtrace.nets.memory import GRU, Recurrent, has_memory
 from torchtrace.nets.normalization import Preprocessor
+from torchtrace.nets.rtu import RTU
 from torchtrace.options import Count, Options, Real, find_class, takes, without_effect
 from torchtrace.spaces import Field, Task
 
 _MOST_WEIGHTS = 10**9
+_OF_CELLS, _OF_LINEAR = ("units", "longest"), ("bias", "start")
+# A class of the user's may have an argument of the same name as one of those, with another meaning.
+_OR_THE_USERS = (
+    WrapValidator(lambda value, check, info: value if info.data.get("target") else check(value)),
+    PlainSerializer(lambda value: value),
+)
 
 
 class Net(Options):
@@ -28,13 +36,17 @@ class Net(Options):
 
     model_config = ConfigDict(extra="allow")
 
-    kind: Literal["auto", "mlp", "conv", "linear", "tiles"] = "auto"
+    kind: Literal["auto", "mlp", "conv", "linear", "tiles", "rtu", "gru"] = "auto"
     target: str | None = Option(default=None, alias="_target_")
     hidden: Annotated[
         list[Count] | None, BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)
     ] = None
     layer_norm: bool = True
     sparsity: Annotated[Real, Option(ge=0, lt=1)] = 0.0
+    units: Annotated[Count, *_OR_THE_USERS] = 32
+    longest: Annotated[Real, Option(ge=1), *_OR_THE_USERS] = 300.0
+    bias: Annotated[bool | None, *_OR_THE_USERS] = None
+    start: Annotated[list[Real] | None, *_OR_THE_USERS] = None
     tilings: Count = 8
     tiles: Count = 8
     low: list[Real] | None = None
@@ -46,12 +58,19 @@ class Net(Options):
             own = task and self._own_class(self.target)
             keys = [key for key in extra if own and not takes(own, key)]
             keys += ["hidden"] if own and "hidden" not in inspect.signature(own).parameters else []
+            keys += [
+                key
+                for key in (*_OF_CELLS, *_OF_LINEAR)
+                if key not in self.model_fields_set or (own and not takes(own, key))
+            ]
             keys += ["kind"] if self.kind != "auto" else []
             return dict.fromkeys([*keys, "layer_norm", "sparsity", *tiling], f"net._target_={self.target}")
         return (
             without_effect(task and self._is_table(task), "a table (set net=mlp)", "layer_norm", "sparsity")
             | without_effect(self.is_linear, f"net={self.kind}", "hidden", "layer_norm", "sparsity")
             | without_effect(self.kind != "tiles", f"net={self.kind}", *tiling)
+            | without_effect(self.kind not in ("rtu", "gru"), f"net={self.kind}", *_OF_CELLS)
+            | without_effect(not self.is_linear, f"net={self.kind}", *_OF_LINEAR)
             | dict.fromkeys(extra, f"net={self.kind}")
         )
 
@@ -60,10 +79,16 @@ class Net(Options):
         return self.kind in ("linear", "tiles")
 
     @property
+    def has_memory(self) -> bool:
+        return (
+            self.kind in ("rtu", "gru") if self.target is None else has_memory(self._own_class(self.target))
+        )
+
+    @property
     def widths(self) -> list[int]:
         return [64, 64] if self.hidden is None else self.hidden
 
-    def build(self, task: Task, outputs: int) -> nn.Module:
+    def build(self, task: Task, outputs: int, *, for_sequences: bool = False) -> nn.Module:
         """On the CPU, with weights drawn from torch's global generator."""
         self._check_size(sum(a * b for a, b in pairwise(self.widths)))
         if self.target is not None:
@@ -76,11 +101,25 @@ class Net(Options):
         widths = [] if self.is_linear or self._is_table(task) else self.widths
         self._check_size(sum(map(math.prod, pairwise([encoder.size, *widths, outputs]))))
         if self.is_linear or self._is_table(task):
-            return bodies.linear(encoder, outputs)
-        network = bodies.mlp(encoder, widths, outputs, layer_norm=self.layer_norm)
+            if self.start is not None and len(self.start) != encoder.size:
+                raise UsageError(f"net.start: needs a weight for each of {encoder.size} features")
+            return bodies.linear(encoder, outputs, self.bias, self.start)
+        cell = self._cell(encoder.size, for_sequences)
+        layers = bodies.dense(
+            [encoder.size + (cell.size if cell else 0), *widths, outputs], layer_norm=self.layer_norm
+        )
+        network = nn.Sequential(*layers) if cell else nn.Sequential(encoder, *layers)
         if self.sparsity:
             bodies.sparsify(network, self.sparsity)
-        return network
+        return Recurrent(encoder, cell, network) if cell else network
+
+    def _cell(self, inputs: int, for_sequences: bool) -> RTU | GRU | None:
+        if not self.has_memory:
+            return None
+        self._check_size(3 * self.units * (inputs + self.units * (self.kind == "gru")))
+        if self.kind == "gru":
+            return GRU(inputs, self.units, self.longest)
+        return RTU(inputs, self.units, longest=self.longest, carries_gradients=not for_sequences)
 
     def _is_table(self, task: Task) -> bool:
         """Separate states share nothing that hidden layers could generalise from."""
@@ -97,7 +136,7 @@ class Net(Options):
     def _features(self, field: Field) -> nn.Module:
         if field.categorical:
             return OneHot(field)
-        if self.kind in ("auto", "conv") and field.is_image:
+        if self.kind in ("auto", "conv", "rtu", "gru") and field.is_image:
             return ImageFeatures(field, layer_norm=self.layer_norm)
         if self.kind != "tiles":
             return Flat(field)
@@ -116,6 +155,9 @@ class Net(Options):
         """Give the user's class whichever of the offered arguments its constructor names."""
         cls = self._own_class(path)
         offered: dict[str, Any] = {**task.spaces, "outputs": outputs, "hidden": self.widths}
+        offered |= {
+            key: getattr(self, key) for key in (*_OF_CELLS, *_OF_LINEAR) if key in self.model_fields_set
+        }
         kwargs = {key: value for key, value in offered.items() if key in inspect.signature(cls).parameters}
         try:
             return cls(**kwargs | {k: v for k, v in (self.model_extra or {}).items() if takes(cls, k)})
@@ -131,13 +173,17 @@ def _checked(network: nn.Module, task: Task, outputs: int) -> nn.Module:
     )
     preprocess = Preprocessor(task.observation)
     try:
-        shape = list(
-            network.eval()(preprocess(preprocess.init(torch.device("cpu"), normalize=False), raw)).shape
+        obs = preprocess(preprocess.init(torch.device("cpu"), normalize=False), raw)
+        result, memory = (
+            network.eval()(obs, memory=None) if has_memory(network) else (network.eval()(obs), None)
         )
+        shape, rows = list(result.shape), {leaf.shape[:1] for leaf in leaves(memory)}
     except Exception as error:
         raise UsageError(f"net._target_: the network failed on a batch of observations: {error!r}") from error
     if shape != [2, outputs]:
         raise UsageError(
             f"net._target_: for a batch of 2 the network must return [2, {outputs}], not {shape}"
         )
+    if has_memory(network) and rows != {(2,)}:
+        raise UsageError("net._target_: each tensor of its memory must have the batch as its first axis")
     return network

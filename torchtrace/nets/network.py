@@ -1,6 +1,7 @@
 """A module as a function of explicit weights."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,16 +9,21 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 from torchtrace._nest import Nest, leaves, map_leaves
+from torchtrace.nets.memory import Recall, Recurrent, Restarts, has_memory, unroll
 
 Weights = dict[str, Tensor]
 """The parameters and buffers of all an agent's networks, each under its network's name."""
 
 
 class Network:
-    """``network(weights, inputs)`` gives ``[batch, outputs]``, without gradient."""
+    """``network(weights, inputs)`` gives ``[batch, outputs]``, without gradient.
+
+    A network with memory takes a ``Recall`` as its inputs.
+    """
 
     def __init__(self, name: str, module: nn.Module) -> None:
         self.name, self.module, self._uses_its_own = name, module.eval(), False
+        self.has_memory = has_memory(module)
         keys: dict[Tensor, str] = {}
         for path, tensor in module.state_dict(keep_vars=True).items():
             if isinstance(tensor, Tensor) and not path.endswith("_extra_state"):
@@ -58,13 +64,30 @@ class Network:
         self.module.load_state_dict(own, strict=False)
 
     def __call__(self, weights: Weights, inputs: Nest) -> Tensor:
+        if self.has_memory:
+            return self.advance(weights, inputs.obs, inputs.memory[self.name])[0]
+        return self._forward(weights, inputs.obs if isinstance(inputs, Recall) else inputs)
+
+    def advance(self, weights: Weights, obs: Nest, memory: Nest) -> tuple[Tensor, Nest]:
+        """The outputs and the next memory."""
+        return self._forward(weights, obs, memory=memory)
+
+    def unroll(
+        self, weights: Weights, obs: Nest, memory: Nest, restarts: Restarts | None = None
+    ) -> tuple[Tensor, Nest]:
+        """``advance`` over sequences, ``[B, T, ...]``."""
+        if isinstance(self.module, Recurrent):
+            return self._forward(weights, obs, memory=memory, restarts=restarts or Restarts())
+        return unroll(partial(self.advance, weights), obs, memory, restarts or Restarts())
+
+    def _forward(self, weights: Weights, obs: Nest, **others: Any) -> Any:
         if self._uses_its_own:
-            return self.module(inputs)
+            return self.module(obs, **others)
         given = {
             path: weights[k].detach() if k in self.buffers else weights[k] for path, k in self._places.items()
         }
         after = dict(given)
-        outputs = functional_call(self.module, after, (inputs,), tie_weights=False)
+        outputs = functional_call(self.module, after, (obs,), others, tie_weights=False)
         for path in (path for path in given if after[path] is not given[path]):
             if torch.compiler.is_compiling():
                 raise RuntimeError(
@@ -101,12 +124,16 @@ class Network:
         return values, grads
 
     def loss_gradients(
-        self, weights: Weights, inputs: Nest, loss: Callable[[Tensor], Tensor]
+        self, weights: Weights, inputs: Nest, loss: Callable[[Tensor], Tensor], **sequences: Any
     ) -> tuple[Tensor, Weights]:
-        """The outputs for a batch, in training mode, and the gradient of ``loss(outputs)``."""
+        """The outputs for a batch, in training mode, and the gradient of ``loss(outputs)``.
+
+        With ``memory=``, and perhaps ``restarts=``, the batch is of sequences, as for ``unroll``.
+        """
 
         def function(trainable: Weights) -> tuple[Tensor, Tensor]:
-            outputs = self(weights | trainable, inputs)
+            given = weights | trainable
+            outputs = self.unroll(given, inputs, **sequences)[0] if sequences else self(given, inputs)
             return loss(outputs), outputs
 
         self.module.train()

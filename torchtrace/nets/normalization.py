@@ -1,12 +1,14 @@
 """Running normalisation of observations and rewards, from state to state."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from torchtrace._checks import Scalar
-from torchtrace._nest import Nest, leaves, with_leaves
+from torchtrace._nest import Nest, leaves, map_leaves, with_leaves
+from torchtrace.nets.memory import Recall
 from torchtrace.spaces import Field
 
 # An input that has never varied would otherwise swamp the rest the first time it does.
@@ -62,6 +64,11 @@ class RewardScale(NamedTuple):
         discounted = (gamma * self.discounted + reward).masked_fill(first, 0)
         return RewardScale(self.moments.updated(discounted), discounted)
 
+    def centered(self, reward: Tensor, first: Tensor) -> "RewardScale":
+        """Follows the rewards themselves instead, whose deviation no shift changes."""
+        moments = self.moments.updated(torch.where(first, self.moments.mean, reward))
+        return self._replace(moments=map_leaves(partial(torch.where, first.all()), self.moments, moments))
+
 
 ObservationMoments = tuple[Moments | None, ...]
 
@@ -94,6 +101,8 @@ class Preprocessor(nn.Module):
         return tuple(held and held.updated(_amounts(field, raw)) for field, held, raw in parts)
 
     def forward(self, moments: ObservationMoments, obs: Nest) -> Nest:
+        if isinstance(obs, Recall):
+            return obs._replace(obs=self(moments, obs.obs))
         inputs = []
         for index, (field, held, raw) in enumerate(zip(self.fields, moments, leaves(obs), strict=True)):
             if field.categorical:

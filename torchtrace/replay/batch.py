@@ -131,14 +131,22 @@ class Batch(NamedTuple):
                 "returns.continuous_retrace"
             )
         next_q = self._action_values(target_net)
-        deciding_q = next_q if online_net is None else self._action_values(online_net)
+        return self.with_values(
+            next_q, policy, None if online_net is None else self._action_values(online_net)
+        )
+
+    def with_values(
+        self, next_q: Tensor, policy: Policy | None = None, online_q: Tensor | None = None
+    ) -> Trajectory:
+        """``trajectory``, from ``[B, n, actions]`` values that you have worked out, as with a recurrent network."""
+        deciding_q = next_q if online_q is None else online_q
         mask = None if self.next_mask is None else self.next_mask.to(next_q.device)
         return Trajectory(
             reward=self.reward.to(next_q),
             terminated=self.terminated.to(next_q.device),
             truncated=self.truncated.to(next_q.device),
             next_q=next_q,
-            next_online_q=None if online_net is None else deciding_q,
+            next_online_q=online_q,
             next_pi=None if policy is None else probabilities(policy, deciding_q, mask),
             next_action=self.next_action.to(next_q.device),
             next_mu=None if self.next_mu is None else self.next_mu.to(next_q),

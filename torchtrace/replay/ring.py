@@ -195,7 +195,7 @@ class Storage:
 
     def history(self, ring: Ring, numbers: Array, length: int) -> dict[str, Any]:
         """The fields of a ``History``: the earlier steps, as far as their episodes and the ring reach."""
-        oldest, walk, is_real = max(ring.added - self.capacity, 0), [numbers], []
+        oldest, walk, is_real = ring.added - self.capacity, [numbers], []
         for _ in range(length):
             before = take(ring.previous, walk[-1] % self.slots)
             earlier = walk[-1] - (walk[-1] - before) % self.slots

@@ -122,7 +122,7 @@ def _add(groups: dict[str, Group], folder: RunFolder, name: str, metric: str | N
     usual = (
         own.tag if own.name == "rms_error" else "losses/td_error" if values["agent"] == "prediction" else None
     )
-    tag = metric or usual or TRAINING_RETURN
+    tag = metric or usual or ("charts/reward_rate" if own.name == "reward_rate" else TRAINING_RETURN)
     curve = read_curve(folder, tag, options["steps"], summary["steps"])
     score = own.value
     if metric or tag == "losses/td_error":

@@ -25,6 +25,8 @@ _MEASURES = {
     "eval_return": "evaluation return",
     "training_return": "training return",
     "charts/episodic_return": "training return",
+    "reward_rate": "Reward rate",
+    "charts/reward_rate": "Training reward rate",
     "rms_error": "RMS error",
     "eval/rms_error": "RMS error",
     "losses/td_error": "TD error",

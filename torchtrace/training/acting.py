@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchtrace._nest import leaves, map_leaves
+from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.envs.intake import blank_timestep
 from torchtrace.envs.tensor_group import EnvState, TensorGroup
 from torchtrace.runtime import Machine, Metrics, Mode, Shelf
@@ -20,6 +20,7 @@ _CALLS_BETWEEN_LOOKS = 50
 
 class State(NamedTuple):
     timestep: TimeStep
+    memory: Nest
     action: Tensor
     envs: EnvState | None
     total: Tensor
@@ -34,13 +35,14 @@ class Actor:
     """
 
     def __init__(self, policy: TrainedPolicy, twins: TensorGroup | None, mode: Mode, shelf: Shelf) -> None:
-        self._policy, self._twins, device = policy, twins, policy.model.agent.device
+        self._policy, self._twins, agent = policy, twins, policy.model.agent
+        device = agent.device
         timestep = map_leaves(
             lambda array: torch.from_numpy(array).to(device), blank_timestep(policy.task, WIDTH)
         )
         total = torch.zeros(WIDTH, dtype=torch.float64 if twins else None, device=device)
         envs = twins and twins.init([0] * WIDTH)
-        state = State(timestep, policy.model.agent.blank_action(WIDTH), envs, total, total != 0)
+        state = State(timestep, agent.blank_memory(WIDTH), agent.blank_action(WIDTH), envs, total, total != 0)
         self._machine = Machine(
             state,
             [self._step],
@@ -51,12 +53,18 @@ class Actor:
         )
         self._made, self._count = 0, WIDTH
 
-    def decide(self, timestep: TimeStep, rows: list[int]) -> Any:
-        """As ``TrainedPolicy.decide``."""
+    def decide(self, timestep: TimeStep, rows: list[int], memory: Nest) -> tuple[Any, Nest]:
+        """As ``TrainedPolicy.decide``, but it keeps the memory itself."""
         for held, array in zip(leaves(self._machine.state.timestep), leaves(timestep), strict=True):
             held[: len(array)] = torch.from_numpy(array)
+        state = self._machine.state
+        # The memory of an episode that is waiting must not move on.
+        waiting = sorted(set(range(len(timestep.first))) - set(rows)) if state.memory else []
+        kept = [leaf[waiting] for leaf in leaves(state.memory)] if waiting else []
         self._machine.calls[0]()
-        return self._policy.task.env_actions(self._machine.state.action.numpy(force=True)[rows])
+        for leaf, held in zip(leaves(self._machine.state.memory), kept, strict=False):
+            leaf[waiting] = held
+        return self._policy.task.env_actions(self._machine.state.action.numpy(force=True)[rows]), memory
 
     def begin(self, seeds: list[int]) -> None:
         """Start an episode of the tensor environment from each seed."""
@@ -82,10 +90,9 @@ class Actor:
 
     @torch.no_grad()
     def _step(self, state: State) -> tuple[State, Metrics]:
-        model, now = self._policy.model, state.timestep
-        action = model.agent.best_action(model(now.obs), now.mask)
+        action, memory = self._policy.model.act(state.timestep, state.memory)
         if self._twins is None or state.envs is None:
-            return state._replace(action=action), {}
+            return state._replace(memory=memory, action=action), {}
         envs, timestep = self._twins.step(state.envs, action)
         total = torch.where(state.done, state.total, envs.total)
-        return State(timestep, action, envs, total, state.done | envs.ended), {}
+        return State(timestep, memory, action, envs, total, state.done | envs.ended), {}

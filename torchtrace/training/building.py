@@ -6,8 +6,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from torchtrace.agents import Agent
+from torchtrace.agents import Agent, Prediction
 from torchtrace.envs.describe import describe
+from torchtrace.envs.feedback import Feedback
 from torchtrace.envs.make import Env, EnvFactory
 from torchtrace.envs.tensor import TensorEnv
 from torchtrace.envs.twins import NoTwinError, find_twin
@@ -22,7 +23,7 @@ def env_factory(config: Config) -> EnvFactory:
     for entry in config.wrappers:
         kwargs = {"_target_": entry} if isinstance(entry, str) else dict(entry)
         wrappers.append(partial(find_class("wrappers", kwargs.pop("_target_", ""), gym.Wrapper), **kwargs))
-    return EnvFactory(config.env, config.env_kwargs, wrappers)
+    return EnvFactory(config.env, config.env_kwargs, [*wrappers, *[Feedback] * config.feedback])
 
 
 def describe_task(config: Config, env: Env) -> Task:
@@ -53,4 +54,10 @@ def _has_float64(config: Config) -> bool:
 
 def build_agent(config: Config, task: Task, device: torch.device) -> Agent:
     torch.manual_seed(int(np.random.SeedSequence(config.seed).generate_state(1)[0]))
-    return config.agent_class(config, task, device)
+    agent = config.agent_class(config, task, device)
+    if isinstance(agent, Prediction):
+        from torchtrace.training.followed import find_policy  # which builds the agents of other runs
+
+        names = {key: name for key in ("behaviour", "target") if (name := getattr(config, key))}
+        agent.followed = {key: find_policy(key, name, task, device) for key, name in names.items()}
+    return agent

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PrivateAttr, ValidationError, create_model
 
-from torchtrace import agents
+from torchtrace import agents, algorithms
 from torchtrace.agents import Agent, AgentOptions
+from torchtrace.agents.parts.centering import Centering
 from torchtrace.errors import UsageError
 from torchtrace.options import (
     INCIDENTAL,
@@ -33,11 +34,15 @@ _AGENTS: dict[str, type[Agent]] = {
     "replay": agents.ReplayControl,
     "streaming": agents.StreamingControl,
     "actor_critic": agents.ActorCritic,
+    "rollout": agents.RolloutControl,
+    "qrc": algorithms.QRC,
 }
 _PREDICTION: dict[str, type[Agent]] = {
     "td_lambda": agents.TracePrediction,
     "n_step_return": agents.NStepTD,
     "lambda_return": agents.LambdaReturn,
+    "tdrc_lambda": algorithms.TDRC,
+    "emphatic_td": algorithms.EmphaticTD,
 }
 
 
@@ -56,6 +61,7 @@ class Config(AgentOptions):
     env: str = "CartPole-v1"
     env_kwargs: dict[str, Any] = {}  # noqa: RUF012
     wrappers: list[dict[str, Any] | str] = []  # noqa: RUF012
+    feedback: bool = False
     steps: Annotated[Count, NUMBER] = 50_000
     seed: Annotated[int, Field(ge=0, lt=2**63), NOT_A_FLAG] = 0
     init: str | None = None
@@ -83,6 +89,10 @@ class Config(AgentOptions):
         super().check()
         if self.vectorization == "async" and self.num_envs > _MOST_PROCESSES:
             raise UsageError(f"num_envs: with vectorization=async it may be at most {_MOST_PROCESSES}")
+
+    @property
+    def centers(self) -> bool:
+        return isinstance(self, Centering) and self.centering
 
     @property
     def agent_class(self) -> type[Agent]:
@@ -113,7 +123,11 @@ class Config(AgentOptions):
 
     def structure(self) -> str:
         """Equal for runs that differ only in numbers and seeds."""
-        blank = self.with_numbers(lambda key, value: value if key.startswith(("env_", "net.")) else None)
+        blank = self.with_numbers(
+            lambda key, value: (
+                value if key.startswith(("env_", "net.", "behaviour_", "target_probs")) else None
+            )
+        )
         return repr(vars(blank) | {"seed": None, "out": None, "init": None})
 
     def changed(self, task: Task | None = None, **changes: Any) -> "Config":

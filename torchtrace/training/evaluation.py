@@ -54,7 +54,9 @@ class Score(NamedTuple):
 
     @classmethod
     def in_summary(cls, summary: dict[str, Any]) -> "Score":
-        name = next((key for key in ("rms_error", "training_return") if key in summary), "eval_return")
+        name = next(
+            (key for key in ("rms_error", "training_return", "reward_rate") if key in summary), "eval_return"
+        )
         return cls(
             name, math.nan if summary[name] is None else float(summary[name]), summary.get("cut_episodes", 0)
         )
@@ -62,10 +64,22 @@ class Score(NamedTuple):
 
 def true_values(agent: Agent, env: Env) -> TrueValues | None:
     """Observations and their values, for prediction in an environment that knows them."""
-    if isinstance(agent, Prediction) and not agent.options.wrappers and hasattr(env.unwrapped, "true_values"):
-        policy = agent.target_policy.double().numpy()
-        return env.unwrapped.true_values(policy / policy.sum(), agent.options.gamma)
-    return None
+    options, knows = agent.options, hasattr(env.unwrapped, "true_values")
+    # Centred values differ from the true ones by a constant.
+    if (
+        not isinstance(agent, Prediction)
+        or not knows
+        or options.wrappers
+        or options.feedback
+        or options.centering
+    ):
+        return None
+    solve: Any = env.unwrapped.true_values  # type: ignore[attr-defined]
+    policy = agent.target_policy.double().numpy()
+    if agent.followed:
+        obs = torch.as_tensor(solve(policy / policy.sum(), options.gamma)[0], device=agent.device)
+        policy = agent.policies(options, obs, None)[1].double().numpy(force=True)
+    return solve(policy / policy.sum(-1, keepdims=True), options.gamma)
 
 
 class Judge:
@@ -119,6 +133,8 @@ class Judge:
                 if signals:
                     return None
         totals, cuts = zip(*episodes, strict=True)
+        if _is_continuing(policy):
+            return Score("reward_rate", fmean(totals) / (_known_limit(policy) or 1))
         return Score("eval_return", fmean(totals), sum(cuts))
 
     def _actor(self, policy: TrainedPolicy, mode: Mode) -> Actor | None:
@@ -141,7 +157,10 @@ class _Episodes:
 
     def begin(self, seeds: list[int]) -> None:
         task = self._policy.task
-        self._now = blank_timestep(task, len(seeds))
+        self._now, self._memory = (
+            blank_timestep(task, len(seeds)),
+            self._policy.model.agent.blank_memory(len(seeds)),
+        )
         for row, seed in enumerate(seeds):
             runner = Runner(self._policy.make_env(), Intake(task, self._now, row))
             self._runners.append(self._exits.enter_context(closing(runner)))
@@ -152,7 +171,8 @@ class _Episodes:
         while not signals and (
             rows := [r for r in rows if not runners[r].ended and runners[r].length < until]
         ):
-            for row, action in zip(rows, self._decide(self._now, rows), strict=True):
+            actions, self._memory = self._decide(self._now, rows, self._memory)
+            for row, action in zip(rows, actions, strict=True):
                 runners[row].step(action)
             self._bar.update(len(rows))
         return [row for row, runner in enumerate(runners) if not runner.ended]
@@ -176,7 +196,12 @@ def _play(
 
 
 def _known_limit(policy: TrainedPolicy) -> int | None:
-    return policy.config.evaluation.max_steps or policy.task.time_limit
+    usual = _USUAL_CUT if _is_continuing(policy) else None
+    return policy.config.evaluation.max_steps or policy.task.time_limit or usual
+
+
+def _is_continuing(policy: TrainedPolicy) -> bool:
+    return policy.task.is_continuing or policy.config.centers
 
 
 def record_episode(policy: TrainedPolicy, path: Path) -> None:
@@ -187,6 +212,7 @@ def record_episode(policy: TrainedPolicy, path: Path) -> None:
 
     with closing(policy.make_env(render_mode="rgb_array")) as env:
         obs, info = env.reset(seed=policy.config.seed)
+        policy.reset()
         try:
             frame: Any = env.render()
         except (gym.error.Error, NotImplementedError) as error:

@@ -16,8 +16,10 @@ from torchtrace._nest import leaves, map_leaves
 from torchtrace._randomness import seeds
 from torchtrace._saving import from_plain, to_plain
 from torchtrace.agents import Agent, Now, Update
+from torchtrace.agents.parts.centering import RewardRate
 from torchtrace.draws import Random
 from torchtrace.envs.tensor_group import EnvState, EpisodeLog, TensorGroup
+from torchtrace.errors import UsageError
 from torchtrace.nets.normalization import ObservationMoments, Preprocessor, RewardScale
 from torchtrace.options import Schedule
 from torchtrace.runtime import Machine, Metrics, Shelf
@@ -30,6 +32,11 @@ log = logging.getLogger(__name__)
 # With more, a trace's update is quicker in one pass that stores nothing on the way.
 _WEIGHTS_THAT_FIT_IN_CACHE = 1 << 16
 _EPISODES_LOGGED = 256
+_FAULT = "fault: "
+_TERMINATES = (
+    "centering: an episode has terminated, and there a shift of the rewards would change the best policy. "
+    "It is for tasks that never end, or only at a time limit"
+)
 
 
 class State(NamedTuple):
@@ -45,6 +52,8 @@ class State(NamedTuple):
     action: Tensor
     due: Tensor
     """The number of the update to make next, from 1; 0 for none."""
+    memory: dict[str, Any] | None
+    reward_rate: RewardRate | None
     envs: EnvState | None
     episodes: EpisodeLog | None
 
@@ -79,6 +88,8 @@ class Learner:
             progress=torch.zeros((), device=device),
             action=agent.blank_action(),
             due=torch.tensor(0, device=device),
+            memory=agent.blank_memory(config.num_envs),
+            reward_rate=RewardRate(*torch.zeros(2, device=device)) if config.centers else None,
             envs=twins and twins.init(seeds(config.seed, 2, config.num_envs)),
             episodes=twins and EpisodeLog.empty(_EPISODES_LOGGED + 8 * config.num_envs, device),
         )
@@ -98,7 +109,7 @@ class Learner:
             [self._step, *(partial(self._update, update) for update in agent.updates)],
             (agent, getattr(config, "target_method", None), self.preprocess, twins),
             config.mode,
-            eager=[lambda _: False, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],
+            eager=[self._sets_up, *(lambda s, u=update: u.is_eager(s.agent) for update in agent.updates)],
             recompute=is_large and config.num_envs == 1 and not agent.updates,
             given=[*given, *leaves(self._timestep)],
             shelf=shelf,
@@ -139,7 +150,15 @@ class Learner:
             f"charts/{name}": float(_value(s, torch.tensor(shares[s.rewinds])))
             for name, s in schedules.items()
         }
+        if state.reward_rate:
+            current["charts/reward_rate_estimate"] = float(state.reward_rate.mean)
         return self.machine.drain_metrics() | current | self.agent.gauges(state.agent)
+
+    def check_requirements(self) -> None:
+        for names, totals in self.machine.totals.items():
+            for index, name in enumerate(names):
+                if name.startswith(_FAULT) and totals[1, index]:
+                    raise UsageError(name.removeprefix(_FAULT))
 
     def is_finite(self) -> bool:
         buffers = {key for network in self.agent.networks for key in network.buffers}
@@ -171,6 +190,10 @@ class Learner:
         while due := self._due():
             self.machine.calls[due]()
 
+    def _sets_up(self, state: State) -> bool:
+        """A ``Descent`` in the step makes its state in the first one, which a program could not."""
+        return not self.agent.updates and _has_an_empty_dict(state.agent) and not state.steps.any()
+
     def _look_at_state(self) -> None:
         action, self._is_on_host = self.state.action, self.state.action.is_cpu
         self.actions: NDArray[Any] = (
@@ -184,21 +207,27 @@ class Learner:
         raw, envs, options = self._timestep, state.envs, self._numbers
         if self._twins and envs:
             envs, raw = self._twins.step(envs, state.action)
-        steps = state.steps + (~raw.first).sum()
+        steps, scale = state.steps + (~raw.first).sum(), state.reward_scale
         state = state._replace(
             envs=envs,
             episodes=envs and state.episodes and state.episodes.noted(envs, steps),
             steps=steps,
             progress=torch.maximum(state.progress, steps / options.steps),
             moments=self.preprocess.updated(state.moments, raw.obs),
-            reward_scale=state.reward_scale
-            and state.reward_scale.updated(raw.reward, raw.first, options.gamma),
+            reward_scale=scale
+            and (
+                scale.centered(raw.reward, raw.first)
+                if state.reward_rate
+                else scale.updated(raw.reward, raw.first, options.gamma)
+            ),
         )
         numbers = self._inputs(state)
-        reward = raw.reward / numbers.reward_unit if state.reward_scale else raw.reward
-        now = Now(
-            numbers.preprocess(raw.obs), raw.mask, reward, raw.terminated, raw.truncated, raw.first, raw
+        if state.reward_rate:
+            numbers.require(~raw.terminated, _TERMINATES)
+        obs, memory = self.agent.recalled(
+            state.agent.weights, numbers.preprocess(raw.obs), state.memory, raw.first
         )
+        now = Now(obs, raw.mask, numbers.scaled(raw.reward), raw.terminated, raw.truncated, raw.first, raw)
         result = self.agent.step(state.agent, numbers, now)
         if not (
             isinstance(result, tuple) and [isinstance(v, Tensor) for v in result] == [False, True, False]
@@ -215,12 +244,16 @@ class Learner:
                 f"step must give {state.action.dtype} actions of shape {list(state.action.shape)}, "
                 f"not {action.dtype} of {list(action.shape)}"
             )
-        return self._next(state._replace(action=action), agent_state, numbers), metrics
+        if self.agent.task.is_continuing or state.reward_rate:
+            metrics = metrics | {"charts/reward_rate": (raw.reward, ~raw.first)}
+        return self._next(state._replace(action=action, memory=memory), agent_state, numbers), _with_faults(
+            metrics, numbers
+        )
 
     def _update(self, update: Update, state: State) -> tuple[State, Metrics]:
         numbers = self._inputs(state)
         agent_state, metrics = update.run(state.agent, numbers)
-        return self._next(state, agent_state, numbers), metrics
+        return self._next(state, agent_state, numbers), _with_faults(metrics, numbers)
 
     def _inputs(self, state: State) -> Config:
         """The ``numbers`` that the agent gets."""
@@ -232,6 +265,8 @@ class Learner:
                 "random": Random(state.random),
                 "preprocess": partial(self.preprocess, state.moments),
                 "reward_unit": state.reward_scale.unit if state.reward_scale else 1.0,
+                "reward_rates": [state.reward_rate],
+                "requirements": {},
             }
         )
 
@@ -239,7 +274,26 @@ class Learner:
         due: Any = 0 if self.agent.updates else state.due
         for number, update in reversed(list(enumerate(self.agent.updates, 1))):
             due = torch.where(update.is_due(agent_state, numbers), number, due)
-        return state._replace(agent=agent_state, random=numbers.random.position, due=due)
+        return state._replace(
+            agent=agent_state,
+            random=numbers.random.position,
+            due=due,
+            reward_rate=vars(numbers)["reward_rates"][-1],
+        )
+
+
+def _has_an_empty_dict(state: Any) -> bool:
+    return (
+        any(map(_has_an_empty_dict, state))
+        if isinstance(state, tuple)
+        else isinstance(state, dict) and not state
+    )
+
+
+def _with_faults(metrics: Metrics, numbers: Config) -> Metrics:
+    """A step cannot raise, so each broken requirement is counted as a metric is."""
+    broken = {_FAULT + message: ~condition.all() for message, condition in numbers.requirements.items()}
+    return metrics | {name: (flag, flag) for name, flag in broken.items()}
 
 
 def _as_input(given: list[Tensor], device: torch.device, key: str, value: Any) -> Tensor:

@@ -26,8 +26,8 @@ class Learned(NamedTuple):
     reward_moments: Moments | None
 
 
-def load_policy(run: Path | str) -> TrainedPolicy:
-    """The policy in a run's checkpoint, on the CPU, with its normalisation: ``action = policy(obs, info)``.
+def load_policy(run: Path | str, device: torch.device | str = "cpu") -> TrainedPolicy:
+    """The policy in a run's checkpoint, with its normalisation: ``action = policy(obs, info)``.
 
     ``policy.make_env()`` builds the run's environment, and ``policy.model`` is the ``nn.Module``.
     """
@@ -37,7 +37,7 @@ def load_policy(run: Path | str) -> TrainedPolicy:
         make_env = env_factory(config)
         with closing(make_env()) as env:
             task = describe_task(config, env)
-        agent = build_agent(config, task, torch.device("cpu"))
+        agent = build_agent(config, task, torch.device(device))
     weights, moments, reward_moments = _learned(saved, agent, config)
     for network in agent.networks:
         network.load_extra_state(saved["learner"]["extra"])

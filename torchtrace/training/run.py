@@ -144,9 +144,11 @@ class Run:
             while envs.steps < until and not stop:
                 envs.step(learner.actions)
                 learner.step()
+            learner.check_requirements()
             if not learner.is_finite():
                 raise FloatingPointError("the weights are no longer finite")
         except Exception as error:
+            learner.check_requirements()
             # A NaN can surface as some other error first, such as an action that makes no sense.
             if isinstance(error, FloatingPointError) or not learner.is_finite():
                 lr = f" Most likely lr={self.config.lr:g} is too large." if hasattr(self.config, "lr") else ""

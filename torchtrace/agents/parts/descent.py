@@ -58,7 +58,12 @@ class Descent:
         self._first_state = {"each": tuple(self._optimizer.state.get(p, {}) for p in params), "group": {}}
 
     def step(
-        self, weights: Weights, state: DescentState, grads: Weights, numbers: DescentOptions
+        self,
+        weights: Weights,
+        state: DescentState,
+        grads: Weights,
+        numbers: DescentOptions,
+        lr: Tensor | None = None,
     ) -> tuple[Weights, DescentState]:
         if numbers.max_grad_norm is not None:
             norm = torch.nn.utils.get_total_norm(grads.values(), foreach=False)
@@ -71,7 +76,10 @@ class Descent:
             param.grad = grads[key]
         optimizer = self._optimizer
         own_state, own_groups = optimizer.state, optimizer.param_groups
-        given = own_groups[0] | {"lr": numbers.current["learning_rate"], "params": params}
+        given = own_groups[0] | {
+            "lr": numbers.current["learning_rate"] if lr is None else lr,
+            "params": params,
+        }
         optimizer.state = defaultdict(dict, zip(params, state["each"], strict=True))
         optimizer.param_groups = [given | state["group"]]
         try:
@@ -85,6 +93,25 @@ class Descent:
         finally:
             optimizer.state, optimizer.param_groups = own_state, own_groups
         return weights | {key: param.detach() for key, param in zip(self._keys, params, strict=True)}, state
+
+    def follow(
+        self,
+        weights: Weights,
+        state: DescentState,
+        changes: Weights,
+        numbers: DescentOptions,
+        active: Tensor,
+        lr: Tensor | None = None,
+    ) -> tuple[Weights, DescentState]:
+        """Move along the mean of the environments' changes. With none ``active``, the optimizer rests too."""
+        grads = {key: -(change.mean(0) if len(active) > 1 else change) for key, change in changes.items()}
+        moved, after = self.step(weights, state, grads, numbers, lr)
+
+        def choose(new: Any, old: Any) -> Any:
+            return torch.where(active.any().to(new.device), new, old) if isinstance(new, Tensor) else new
+
+        moved = weights | {key: choose(moved[key], weights[key]) for key in self._keys}
+        return moved, map_leaves(choose, after, state) if state else after
 
 
 def _copy(leaf: Any) -> Any:

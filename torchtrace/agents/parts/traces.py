@@ -27,6 +27,21 @@ _RULES: dict[str, type[TraceOptimizer]] = {
 }
 
 
+def weighted(*terms: tuple[Tensor, Weights]) -> Weights:
+    """Σ factor · vector, for traces of your own. A factor is ``[num_envs]``, and a vector is as the first.
+
+    Later vectors may also be weights, which all environments share.
+    """
+
+    def total(key: str) -> Tensor:
+        shape = (-1, *[1] * (terms[0][1][key].ndim - 1)) if len(terms[0][0]) > 1 else ()
+        parts = [factor.reshape(shape) * vector[key] for factor, vector in terms]
+        # A decaying float would stick at a denormal, which is slow on some CPUs.
+        return sum(parts[1:], parts[0]).hardshrink(torch.finfo(parts[0].dtype).tiny)
+
+    return {key: total(key) for key in terms[0][1]}
+
+
 class RuleChoice(StepSize):
     default_optimizer: ClassVar[str] = "normalized"
 

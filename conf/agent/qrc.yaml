@@ -1,0 +1,3 @@
+# @package _global_
+agent: qrc
+steps: 200_000

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /agent: rollout
+
+algo: pqn
+method: peng
