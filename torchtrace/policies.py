@@ -12,7 +12,7 @@ Policy = Callable[..., Tensor]
 
 
 def policy(function: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
-    """Marks a function for ``behaviour=`` and ``target=``: from a batch of raw observations to ``[B, actions]``."""
+    """For ``behaviour=`` and ``target=``: marks a function from raw observations to ``[B, actions]``."""
     function.is_policy = True  # type: ignore[attr-defined]
     return function
 

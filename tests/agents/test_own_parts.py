@@ -116,7 +116,7 @@ def test_their_numbers_are_inputs_of_one_graph(options, key, monkeypatch):
         lambda graph, **_: graphs.append(graph.module.code) or len,
     )
     for value in (1, 0.25):
-        runs.advance(runs.build(f"{options} {key}={value} compile=true"), 1)
+        runs.advance(runs.build(f"{options} {key}={value} compile=true tensor_env=false"), 1)
     assert graphs[0] == graphs[1]
 
 

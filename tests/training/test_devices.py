@@ -24,7 +24,7 @@ REPLAY = "algo=qsigma env=Acrobot-v1 learning_starts=20 prioritized=true"
 
 
 class NoTransfers(TorchDispatchMode):
-    """Reading a value of the fake device raises by itself. A single number goes along with a kernel's launch."""
+    """Reading a value on the fake device raises by itself. A single number goes with a kernel's launch."""
 
     operations = 0
 

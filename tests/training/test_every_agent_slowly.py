@@ -37,11 +37,9 @@ def each_of(agents):
 
 @each_of(AGENTS)
 def test_compiled_equals_eager(options):
-    results = []
+    results, has_twin = [], LOTTERY not in options and "async" not in options
     for mode in ("true", "eager"):
-        run = runs.build(
-            f"{options} compile={mode} tensor_env={str(LOTTERY not in options and 'async' not in options).lower()}"
-        )
+        run = runs.build(f"{options} compile={mode} tensor_env={has_twin}")
         runs.advance(run, 40)
         run.envs.close()
         results.append(runs.weights(run))
@@ -50,7 +48,8 @@ def test_compiled_equals_eager(options):
 
 @each_of([*AGENTS, DROPOUT])
 def test_a_kill_at_a_random_moment_changes_nothing(options, tmp_path):
-    options += " compile=true steps=20_000 checkpoint_every=400 evaluation.times=10 evaluation.episodes=1 log_every=25"
+    options += " compile=true steps=20_000 checkpoint_every=400"
+    options += " evaluation.times=10 evaluation.episodes=1 log_every=25"
     assert runs.train(options, tmp_path / "whole")[1]["compiled"]
     killed = tmp_path / "killed"
     process = subprocess.Popen([sys.executable, "train.py", *options.split(), f"out={killed}"], cwd=ROOT)

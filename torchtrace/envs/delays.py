@@ -48,9 +48,12 @@ class Umbrella(TensorEnv):
         forecast, umbrella, time, bits = state
         return torch.cat([torch.stack([forecast, umbrella, 1 - time / self.length]), bits])
 
+    def info(self, state: Any) -> dict[str, Tensor]:
+        return {"wrong": state[0] != state[1]}
+
 
 class DiscountingChain(TensorEnv):
-    """The first of 100 steps picks a chain, which pays 1 at step 1, 3, 10, 30 or 100. Chain ``best`` pays 1.1.
+    """The first of 100 steps picks a chain, which pays 1 at step 1, 3, 10, 30 or 100; ``best`` pays 1.1.
 
     The observation is the chain (−1 at first) and the share of the time that has passed.
     """
@@ -73,7 +76,7 @@ class DiscountingChain(TensorEnv):
 
 
 class MemoryChain(TensorEnv):
-    """A bit is shown, as ±1, only at the start. After ``length`` more steps the action must repeat it, for ±1.
+    """A bit is shown, as ±1, only at the start. The action ``length`` steps later must repeat it, for ±1.
 
     The observation is that bit or 0, and the share of the time that is left.
     """

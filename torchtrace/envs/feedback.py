@@ -62,5 +62,8 @@ class FeedbackTwin(TensorEnv):
     def observe(self, state: Any) -> Nest:
         return {"action": state[1], "observation": self.inner.observe(state[0]), "reward": state[2]}
 
+    def info(self, state: Any) -> dict[str, Tensor]:
+        return self.inner.info(state[0])
+
     def allowed_actions(self, state: Any) -> Tensor | None:
         return self.inner.allowed_actions(state[0])

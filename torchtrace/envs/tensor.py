@@ -34,6 +34,10 @@ class TensorEnv(gym.Env[Any, Any]):
         """A flag for each action, if some are not always allowed."""
         return None
 
+    def info(self, state: Any) -> dict[str, Tensor]:
+        """Single numbers for ``log_info``."""
+        return {}
+
     def to(self, device: torch.device) -> Self:
         """A copy, with the tensors among its attributes on the device."""
         moved = copy.copy(self)
@@ -54,7 +58,8 @@ class TensorEnv(gym.Env[Any, Any]):
         self.state: Any = map_leaves(Tensor.numpy, state)
         mask = self.allowed_actions(state)
         obs = _as_in(self.observation_space, self.observe(state))
-        return obs, {} if mask is None else {"action_mask": mask.numpy().astype(np.int8)}
+        info = {key: value.item() for key, value in self.info(state).items()}
+        return obs, info if mask is None else info | {"action_mask": mask.numpy().astype(np.int8)}
 
 
 class _Seeded(Random):

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchtrace._arrays import numbered, put
 from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.draws import Random
+from torchtrace.envs.runner import Episode
 from torchtrace.envs.tensor import TensorEnv
 from torchtrace.errors import UsageError
 from torchtrace.spaces import Field, Task, TimeStep
@@ -74,6 +76,14 @@ class TensorGroup:
             TimeStep(obs, mask[0].bool() if mask else None, reward, terminated, truncated, first),
         )
 
+    def infos(self, state: EnvState, keys: list[str]) -> dict[str, Tensor]:
+        """Those that the environment has."""
+
+        def one(inner: Nest) -> dict[str, Tensor]:
+            return {key: value.double() for key, value in self.env.info(inner).items() if key in keys}
+
+        return torch.vmap(one)(state.inner) if keys else {}
+
     def _one(self, state: Nest, position: Tensor, action: Tensor, resets: Tensor) -> tuple[Any, ...]:
         random = Random(position)
         moved, reward, terminated = self.env.transition(state, action, random)
@@ -92,18 +102,27 @@ class EpisodeLog(NamedTuple):
 
     rows: Tensor
     """The run's steps at its end, its return and its length."""
+    infos: dict[str, Tensor] | None
     written: Tensor
 
     @classmethod
-    def empty(cls, size: int, device: torch.device) -> "EpisodeLog":
-        return cls(
-            torch.zeros(size + 1, 3, dtype=torch.float64, device=device), torch.tensor(0, device=device)
-        )
+    def empty(cls, size: int, infos: dict[str, Tensor], device: torch.device) -> "EpisodeLog":
+        rows = torch.zeros(size + 1, 3, dtype=torch.float64, device=device)
+        return cls(rows, dict.fromkeys(infos, rows[:, 0]) or None, torch.tensor(0, device=device))
 
-    def noted(self, envs: EnvState, steps: Tensor) -> "EpisodeLog":
+    def noted(self, envs: EnvState, infos: dict[str, Tensor], steps: Tensor) -> "EpisodeLog":
         size, (numbers, written) = len(self.rows) - 1, numbered(self.written, envs.ended, None)
         rows = torch.stack([steps.double().expand_as(envs.total), envs.total, envs.length.double()], -1)
-        return EpisodeLog(put(self.rows, torch.where(envs.ended, numbers % size, size), rows), written)
+        places = torch.where(envs.ended, numbers % size, size)
+        return EpisodeLog(put(self.rows, places, rows), put(self.infos, places, infos), written)
+
+    def since(self, read: int) -> list[tuple[int, Episode]]:
+        places = np.arange(read, int(self.written)) % (len(self.rows) - 1)
+        infos = {key: values.numpy(force=True)[places].tolist() for key, values in (self.infos or {}).items()}
+        return [
+            (int(step), Episode(total, int(length), {key: values[index] for key, values in infos.items()}))
+            for index, (step, total, length) in enumerate(self.rows.numpy(force=True)[places].tolist())
+        ]
 
 
 def _chosen_by(resets: Tensor) -> Any:

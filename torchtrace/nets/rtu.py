@@ -39,7 +39,7 @@ class RTU(nn.Module):
         inputs, units = as_count("inputs", inputs), as_count("units", units)
         self.size, self.carries_gradients = 2 * units, carries_gradients
         self.nu = nn.Parameter(-math.log(longest) * torch.rand(units))
-        # A unit turns only a little while it remembers. A slow one that spun would lose its phase as θ learned.
+        # A unit turns little while it remembers. A slow one that spun would lose its phase as θ learned.
         self.omega = nn.Parameter(self.nu.detach() + (0.01 + torch.rand(units)).log())
         self.real, self.imaginary = (nn.Parameter(torch.randn(units, inputs) / inputs**0.5) for _ in range(2))
 

@@ -138,7 +138,7 @@ class Batch(NamedTuple):
     def with_values(
         self, next_q: Tensor, policy: Policy | None = None, online_q: Tensor | None = None
     ) -> Trajectory:
-        """``trajectory``, from ``[B, n, actions]`` values that you have worked out, as with a recurrent network."""
+        """``trajectory``, from ``[B, n, actions]`` values of your own, such as a recurrent network's."""
         deciding_q = next_q if online_q is None else online_q
         mask = None if self.next_mask is None else self.next_mask.to(next_q.device)
         return Trajectory(

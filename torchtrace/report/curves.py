@@ -16,7 +16,7 @@ BINS = 25
 
 def read_curve(folder: RunFolder, tag: str, steps: int, last_step: int) -> NDArray[Any]:
     """The mean of what was logged in each of some equal spans of ``steps``; NaN where nothing was."""
-    step, value = _episodes(folder) if tag == TRAINING_RETURN else _scalars(folder, tag)
+    step, value = logged(folder, tag)
     is_kept = step <= last_step  # the rest are of an unfinished extension
     bins = np.minimum((step[is_kept] - 1) * BINS // steps, BINS - 1).astype(int)
     counts, sums = np.bincount(bins, minlength=BINS), np.bincount(bins, value[is_kept], BINS)
@@ -25,6 +25,11 @@ def read_curve(folder: RunFolder, tag: str, steps: int, last_step: int) -> NDArr
         # Episodes end at other steps in each run, so a span in which none does repeats the one before.
         return means[np.maximum.accumulate(np.arange(BINS) * (counts > 0))]
     return means
+
+
+def logged(folder: RunFolder, tag: str) -> NDArray[Any]:
+    """The steps, and the values."""
+    return _episodes(folder) if tag == TRAINING_RETURN else _scalars(folder, tag)
 
 
 def logged_tags(folder: RunFolder) -> set[str]:

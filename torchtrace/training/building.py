@@ -35,8 +35,10 @@ def choose_twin(config: Config, env: Env, *, required: bool) -> TensorEnv | None
     if not required and not (config.tensor_env == "auto" and config.mode in (True, "auto")):
         return None
     try:
-        if config.log_info or config.vectorization == "async":
-            raise NoTwinError("log_info and vectorization=async need Gymnasium's")
+        if config.vectorization == "async":
+            raise NoTwinError("vectorization=async asks for processes")
+        if config.log_info and not isinstance(env.unwrapped, TensorEnv):
+            raise NoTwinError("log_info needs Gymnasium's own info")
         if not _has_float64(config):
             raise NoTwinError(f"device={config.device} has no float64")
         return find_twin(env, trusts_tables=required)

@@ -79,6 +79,7 @@ class Learner:
         if start:
             for network in agent.networks:
                 network.load(start.weights)
+        inner = twins and twins.init(seeds(config.seed, 2, config.num_envs))
         state = State(
             agent=agent.init(),
             moments=self.preprocess.init(device, normalize=config.standardises),
@@ -90,8 +91,8 @@ class Learner:
             due=torch.tensor(0, device=device),
             memory=agent.blank_memory(config.num_envs),
             reward_rate=RewardRate(*torch.zeros(2, device=device)) if config.centers else None,
-            envs=twins and twins.init(seeds(config.seed, 2, config.num_envs)),
-            episodes=twins and EpisodeLog.empty(_EPISODES_LOGGED + 8 * config.num_envs, device),
+            envs=inner,
+            episodes=self._empty_log(inner),
         )
         if not isinstance(getattr(state.agent, "weights", None), dict):
             raise TypeError(f"{type(agent).__name__}.init must return a NamedTuple with a dict named weights")
@@ -168,13 +169,15 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "state": to_plain(self.state),
+            "state": to_plain(self.state._replace(episodes=None)),
             "metrics": {names: totals.cpu() for names, totals in self.machine.totals.items()},
             "extra": {k: v for network in self.agent.networks for k, v in network.extra_state().items()},
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.machine.load(from_plain(self.state, saved["state"], self.agent.device))
+        # The log of episodes is not saved, since it has been read by then.
+        state = from_plain(self.state._replace(episodes=None), saved["state"], self.agent.device)
+        self.machine.load(state._replace(episodes=self._empty_log(state.envs)))
         self._look_at_state()
         self.machine.totals = {
             k: totals.to(self.agent.device, copy=True) for k, totals in saved["metrics"].items()
@@ -189,6 +192,13 @@ class Learner:
         self.actions[:] = self.state.action.numpy(force=True)
         while due := self._due():
             self.machine.calls[due]()
+
+    def _empty_log(self, envs: EnvState | None) -> EpisodeLog | None:
+        size = _EPISODES_LOGGED + 8 * self.config.num_envs
+        return envs and EpisodeLog.empty(size, self._infos(envs), self.agent.device)
+
+    def _infos(self, envs: EnvState) -> dict[str, Tensor]:
+        return self._twins.infos(envs, self.config.log_info) if self._twins else {}
 
     def _sets_up(self, state: State) -> bool:
         """A ``Descent`` in the step makes its state in the first one, which a program could not."""
@@ -210,7 +220,7 @@ class Learner:
         steps, scale = state.steps + (~raw.first).sum(), state.reward_scale
         state = state._replace(
             envs=envs,
-            episodes=envs and state.episodes and state.episodes.noted(envs, steps),
+            episodes=envs and state.episodes and state.episodes.noted(envs, self._infos(envs), steps),
             steps=steps,
             progress=torch.maximum(state.progress, steps / options.steps),
             moments=self.preprocess.updated(state.moments, raw.obs),

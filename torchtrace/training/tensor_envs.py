@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from torchtrace.envs.runner import Episode, check_length
 from torchtrace.errors import UsageError
 from torchtrace.training.learner import Learner
@@ -30,10 +28,7 @@ class InnerEnvs:
             assert state.episodes is not None
             self.steps, written = int(state.steps), int(state.episodes.written)
             if written > read:
-                rows = state.episodes.rows.numpy(force=True)[np.arange(read, written) % size].tolist()
-                self.episodes += [
-                    (int(step), Episode(total, int(length), {})) for step, total, length in rows
-                ]
+                self.episodes += state.episodes.since(read)
                 read = written
         self._check()
 

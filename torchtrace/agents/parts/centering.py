@@ -27,7 +27,7 @@ class RewardRate(NamedTuple):
 
 
 class Centering(AgentOptions):
-    """With ``centering``, ``now.reward`` is less the reward rate. Subtract ``numbers.recenter`` from each δ."""
+    """With ``centering``, ``now.reward`` has r̄ taken off. Subtract ``numbers.recenter`` from each δ."""
 
     centering: bool = False
     centering_rate: Annotated[Fraction, Field(gt=0)] = 0.01
