@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.toy_text import FrozenLakeEnv
 
 from tests import runs
 from torchtrace.draws import Random
@@ -106,7 +107,7 @@ class Heavy(CartPoleEnv):
     pass
 
 
-class Listed(gym.envs.toy_text.FrozenLakeEnv):
+class Listed(FrozenLakeEnv):
     pass
 
 

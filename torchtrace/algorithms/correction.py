@@ -64,8 +64,8 @@ class Correction:
         # A first time step has no transition, so it clears the traces and changes nothing.
         active = (~now.first).to(h.dtype)
         ratio, decay = active * ratio, active * numbers.gamma * numbers.lam * carry
-        z = weighted((ratio * decay, state.z), (ratio, grads))
-        y = weighted((ratio * decay, state.y), (ratio, h_grads))
+        z = weighted((ratio * decay, state.z), (ratio, grads), decays=True)
+        y = weighted((ratio * decay, state.y), (ratio, h_grads), decays=True)
         k = ratio * (decay * state.k + h)
 
         ahead = numbers.gamma * k.masked_fill(now.terminated, 0)

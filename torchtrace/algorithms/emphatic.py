@@ -58,7 +58,9 @@ class EmphaticTD(Prediction):
         ratio, emphasis = state.ratio * ~now.first, numbers.lam + (1 - numbers.lam) * state.follow_on
         td_error = now.reward + numbers.gamma * next_value.masked_fill(now.terminated, 0) - value
         td_error = td_error - numbers.recenter(td_error, ratio)
-        trace = weighted((ratio * numbers.gamma * numbers.lam, state.trace), (ratio * emphasis, grads))
+        trace = weighted(
+            (ratio * numbers.gamma * numbers.lam, state.trace), (ratio * emphasis, grads), decays=True
+        )
         change = weighted((td_error, trace))
         weights, optimizer = self.descent.follow(state.weights, state.optimizer, change, numbers, ~now.first)
 

@@ -149,7 +149,7 @@ class Network:
         trainable = {key: weights[key].detach().requires_grad_() for key in self.trainable}
         number, result = function(trainable)
         for key, tensor in () if torch.compiler.is_compiling() else trainable.items():
-            if not tensor.is_set_to(weights[key]):  # the module has assigned to its .data
+            if tensor.data_ptr() != weights[key].data_ptr():  # the module has assigned to its .data
                 weights[key].data = tensor.data
         grads = torch.autograd.grad(number, list(trainable.values()), materialize_grads=True)
         return result.detach(), {

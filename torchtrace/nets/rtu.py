@@ -13,6 +13,8 @@ Complex = tuple[Tensor, Tensor]
 Memory = tuple[Complex, ...]
 """h, and then its sensitivities to ν, ω and W if they are carried."""
 
+_REACH = 16.0
+
 
 class RTU(nn.Module):
     """``outputs, memory = cell(x, memory)``, from ``[..., inputs]`` to ``[..., 2 · units]``.
@@ -22,6 +24,7 @@ class RTU(nn.Module):
         r = exp(−e^ν)    θ = e^ω    a = r e^{iθ}    k = √(1 − r²)    u = (W₁ + iW₂) x
         h ← a h + k u
 
+    ν and ω count only up to 4.
     The outputs are [Re h, Im h], with no activation. Their ``backward()`` gives the cell's weights the
     gradient through the whole episode (RTRL), and gives ``x`` that of this step. The memory holds no graph::
 
@@ -46,7 +49,7 @@ class RTU(nn.Module):
     def forward(self, x: Tensor, memory: Memory | None = None) -> tuple[Tensor, Memory]:
         if not self.carries_gradients:
             return self.recur(self.project(x), memory)
-        weights = (self.nu, self.omega, self.real, self.imaginary)
+        weights = (*self._bounded(), self.real, self.imaginary)
         nu, omega, real, imaginary = (weight.detach() for weight in weights)
         a, k = _coefficients(nu, omega)
         u = x @ real.mT, x @ imaginary.mT
@@ -66,14 +69,18 @@ class RTU(nn.Module):
 
     def project(self, x: Tensor) -> Tensor:
         """The part of a step that needs no memory, so that a sequence can do it all at once: k u."""
-        k = _coefficients(self.nu, self.omega)[1][:, None]
+        k = _coefficients(*self._bounded())[1][:, None]
         return x @ torch.cat([k * self.real, k * self.imaginary]).mT
 
     def recur(self, projected: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
         h: Any = projected.chunk(2, -1)
         if memory is not None:
-            h = _plus(h, 1.0, _times(_coefficients(self.nu, self.omega)[0], memory[0]))
+            h = _plus(h, 1.0, _times(_coefficients(*self._bounded())[0], memory[0]))
         return torch.cat(h, -1), (tuple(h),)
+
+    def _bounded(self) -> tuple[Tensor, Tensor]:
+        """Where a gradient vanishes, a rule that divides by its size would drive ν and ω on to overflow."""
+        return self.nu.clamp(-_REACH, _REACH / 4), self.omega.clamp(-2 * _REACH, _REACH / 4)
 
 
 class _Sensitive(torch.autograd.Function):

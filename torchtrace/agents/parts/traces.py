@@ -27,17 +27,18 @@ _RULES: dict[str, type[TraceOptimizer]] = {
 }
 
 
-def weighted(*terms: tuple[Tensor, Weights]) -> Weights:
+def weighted(*terms: tuple[Tensor, Weights], decays: bool = False) -> Weights:
     """Σ factor · vector, for traces of your own. A factor is ``[num_envs]``, and a vector is as the first.
 
-    Later vectors may also be weights, which all environments share.
+    Later vectors may also be weights, which all environments share. Give ``decays`` for a trace.
     """
 
     def total(key: str) -> Tensor:
         shape = (-1, *[1] * (terms[0][1][key].ndim - 1)) if len(terms[0][0]) > 1 else ()
         parts = [factor.reshape(shape) * vector[key] for factor, vector in terms]
+        result = sum(parts[1:], parts[0])
         # A decaying float would stick at a denormal, which is slow on some CPUs.
-        return sum(parts[1:], parts[0]).hardshrink(torch.finfo(parts[0].dtype).tiny)
+        return result.hardshrink(torch.finfo(result.dtype).tiny) if decays else result
 
     return {key: total(key) for key in terms[0][1]}
 
