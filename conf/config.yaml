@@ -6,7 +6,7 @@ defaults:
   - net: auto
   - algo: qsigma
   - optional step_size: ${optimizer}_${net}
-  - optional critic_step_size: ${optimizer}_${agent}
+  - optional agent_step_size: ${optimizer}_${agent}
   - optional paired: ${agent}_${net}
   - preset: none
   - optional tuned: ${preset}/${agent}

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from torchtrace.policies import policy
+
 
 class Plain(nn.Module):
     def __init__(self, outputs):
@@ -107,3 +109,24 @@ class Drawn(Plain):
 
     def forward(self, obs):
         return super().forward(obs * (torch.from_numpy(self.gain)[:4] if self.kind == "array" else self.gain))
+
+
+@policy
+def outward(obs):
+    """On a walk of three states, left from the first and right from the others."""
+    return torch.stack([obs < 2, obs >= 2], -1).float()
+
+
+@policy
+def improper(obs):
+    return 2 * outward(obs)
+
+
+class LSTM(nn.Module):
+    def __init__(self, outputs, observation_space):
+        super().__init__()
+        self.cell, self.head = nn.LSTMCell(observation_space.shape[0], 6), nn.Linear(6, outputs)
+
+    def forward(self, obs, memory):
+        memory = self.cell(obs, memory)
+        return self.head(memory[0]), memory

@@ -98,3 +98,17 @@ def crash_and_resume(options, out, at):
     with pytest.raises(Crash):
         run.train()
     return resume(out)
+
+
+def episode(run, seed):
+    """Play one episode in one environment. Returns each time step, and the action chosen for it."""
+    steps = []
+    run.envs.reset(seed)
+    while True:
+        run.learner.step()
+        now = run.envs.timestep
+        copies = (None if part is None else torch.tensor(part) for part in now)
+        steps.append((type(now)(*copies), run.learner.actions.item()))
+        if now.terminated or now.truncated:
+            return steps
+        run.envs.step(run.learner.actions)

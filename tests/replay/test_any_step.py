@@ -100,19 +100,3 @@ def test_a_saved_buffer_gives_the_same_last_only_samples(seed, n):
     loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     whole, brief = buffer.sample(50), loaded.sample(50, last_only=True)
     torch.testing.assert_close(*((b.action, b.extras, *b.n_step()) for b in (whole, brief)))
-
-
-def test_a_batchs_memory_is_used_again_only_once_nothing_holds_it():
-    buffer, frames = (
-        NStepReplayBuffer(64, n=2, seed=0),
-        np.arange(65, dtype=np.uint8).repeat(9999).reshape(65, -1),
-    )
-    buffer.extend(frames[:-1], np.zeros(64, int), np.zeros(64), frames[1:], False, False)
-    kept, addresses = [], set()
-    for round in range(12):
-        batch = buffer.sample(32)
-        addresses.add(batch.obs.data_ptr())
-        if round < 3:  # as a tensor, a slice and a NumPy view
-            kept.append((batch.indices, [batch.obs, batch.obs[:, 5:], batch.obs.numpy()[:, ::2]][round]))
-    assert [obs[:, 0].tolist() for _, obs in kept] == [indices.tolist() for indices, _ in kept]
-    assert len(addresses) == 5

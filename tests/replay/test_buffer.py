@@ -169,3 +169,19 @@ def test_observations_that_never_join_up_are_refused_unless_first_is_given(envs)
     with pytest.raises(ValueError, match="pass first="):
         fill()
     assert fill(first=lambda t: t in (0, 10)) == [3] * 8 + [2, 1, 3, 3]
+
+
+def test_a_batchs_memory_is_used_again_only_once_nothing_holds_it():
+    buffer, frames = (
+        NStepReplayBuffer(64, n=2, seed=0),
+        np.arange(65, dtype=np.uint8).repeat(9999).reshape(65, -1),
+    )
+    buffer.extend(frames[:-1], np.zeros(64, int), np.zeros(64), frames[1:], False, False)
+    kept, addresses = [], set()
+    for round in range(12):
+        batch = buffer.sample(32)
+        addresses.add(batch.obs.data_ptr())
+        if round < 3:  # as a tensor, a slice and a NumPy view
+            kept.append((batch.indices, [batch.obs, batch.obs[:, 5:], batch.obs.numpy()[:, ::2]][round]))
+    assert [obs[:, 0].tolist() for _, obs in kept] == [indices.tolist() for indices, _ in kept]
+    assert len(addresses) == 5

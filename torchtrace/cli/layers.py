@@ -25,7 +25,7 @@ _CHOICES = {
     "net": ("net.kind", "net._target_"),
     "preset": ("preset", None),
 }
-_GROUPS_OF_DEFAULTS = {"config", "agent", "tuned", "step_size", "critic_step_size", "paired", *_CHOICES}
+_GROUPS_OF_DEFAULTS = {"config", "agent", "tuned", "step_size", "agent_step_size", "paired", *_CHOICES}
 
 
 class Layer(NamedTuple):

@@ -22,7 +22,7 @@ class Feedback(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         actions: Any = env.action_space
         if isinstance(actions, spaces.Discrete):
-            self.no_action: Any = int(actions.start + actions.n)
+            self.no_action: Any = int(actions.start) + int(actions.n)
             actions = spaces.Discrete(int(actions.n) + 1, start=int(actions.start))
         else:
             self.no_action = np.zeros(actions.shape, actions.dtype)

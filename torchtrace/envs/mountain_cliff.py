@@ -8,11 +8,11 @@ from torchtrace.draws import Random
 from torchtrace.envs.classic import MountainCar
 
 
-class MountainCliff(MountainCar, MountainCarEnv):  # type: ignore[misc]
+class MountainCliff(MountainCar, MountainCarEnv):
     """Mountain car without the wall on the left: going over costs 100, and restarts the car in the valley."""
 
     # Gymnasium's class gives the constants, the spaces and the picture.
-    __init__ = MountainCarEnv.__init__  # type: ignore[assignment]
+    __init__ = MountainCarEnv.__init__
 
     def transition(self, state: Tensor, action: Tensor, random: Random) -> tuple[Tensor, Tensor, Tensor]:
         state, reward, arrived = super().transition(state, action, random)

@@ -58,7 +58,7 @@ def dense(widths: Sequence[int], *, layer_norm: bool) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for inputs, width in pairwise(widths[:-1]):
         layers += [nn.Linear(inputs, width), *activation([width], layer_norm)]
-    return [*layers, nn.Linear(*widths[-2:])]
+    return [*layers, nn.Linear(widths[-2], widths[-1])]
 
 
 @torch.no_grad()

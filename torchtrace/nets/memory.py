@@ -99,6 +99,6 @@ class Recurrent(nn.Module):
 class Followed(nn.Sequential):
     """A network with memory, and then a layer without."""
 
-    def forward(self, obs: Nest, memory: Nest = None) -> tuple[Tensor, Nest]:  # type: ignore[override]
+    def forward(self, obs: Nest, memory: Nest = None) -> tuple[Tensor, Nest]:
         outputs, memory = self[0](obs, memory)
         return self[1](outputs), memory

@@ -58,7 +58,8 @@ class Shelf:
         build: Callable[[], Program | None],
     ) -> Program | None:
         """A kept program, on these tensors. If none fits, the one from ``build`` is kept."""
-        started, watch, tensors = time.perf_counter(), Watch(source), {}
+        started, watch = time.perf_counter(), Watch(source)
+        tensors: dict[Tensor, int] = {}
         layout = repr(map_leaves(lambda leaf: _outline(leaf, tensors), state))
         key = (
             self._kind,
@@ -106,7 +107,7 @@ def _items(contents: dict[Any, Any]) -> tuple[Any, ...]:
 
 def _outline(value: Any, tensors: dict[Tensor, int]) -> Hashable:
     """Equal for values that trace alike. What an object holds has a place, and so an outline, of its own."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is str or value is None:
         return value
     if isinstance(value, tuple):

@@ -48,7 +48,7 @@ class StandingCode:
     def __init__(self, loader: Any, like: list[Tensor]) -> None:
         self._loader, self._addresses = loader, [0]
         slots = [int(name.removeprefix("held")) for name in loader.get_constant_fqns()]
-        self._held = {slot: like[slot].new_empty(0) for slot in slots}
+        self._held: dict[int, Any] = {slot: like[slot].new_empty(0) for slot in slots}
         # Torch never lets go of what it is given, so it gets aliases, which are emptied in the end.
         weakref.finalize(self, _empty, self._held.values())
 
@@ -60,6 +60,6 @@ class StandingCode:
         return partial(self._loader.run, [tensor for tensor in inputs if not is_held(tensor)])
 
 
-def _empty(aliases: Iterable[Tensor]) -> None:
+def _empty(aliases: Iterable[Any]) -> None:
     for alias in aliases:
         alias.set_()

@@ -41,7 +41,7 @@ class Actor:
             lambda array: torch.from_numpy(array).to(device), blank_timestep(policy.task, WIDTH)
         )
         total = torch.zeros(WIDTH, dtype=torch.float64 if twins else None, device=device)
-        envs = twins and twins.init([0] * WIDTH)
+        envs = twins.init([0] * WIDTH) if twins else None
         state = State(timestep, agent.blank_memory(WIDTH), agent.blank_action(WIDTH), envs, total, total != 0)
         self._machine = Machine(
             state,

@@ -79,7 +79,7 @@ class Learner:
         if start:
             for network in agent.networks:
                 network.load(start.weights)
-        inner = twins and twins.init(seeds(config.seed, 2, config.num_envs))
+        inner = twins.init(seeds(config.seed, 2, config.num_envs)) if twins else None
         state = State(
             agent=agent.init(),
             moments=self.preprocess.init(device, normalize=config.standardises),

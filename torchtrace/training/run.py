@@ -67,7 +67,7 @@ class Run:
                 folder and folder.checkpoint_file.exists(),
             )
             twin = self._choose_twin(env, folder if goes_on else None)
-            twins = twin and TensorGroup(twin, task, device)
+            twins = TensorGroup(twin, task, device) if twin else None
             # The agents of users may read a number from their options, and so compile it in.
             is_ours = not is_path(config.agent)
             shelf = (shelf or Shelf()).section(config.structure() if is_ours else repr(config.identity()))
