@@ -34,7 +34,7 @@ BRIEF = "log_every=20 evaluation.times=1 evaluation.episodes=1"
 def both_ways(options, mode):
     done = []
     for each in ("eager", mode):
-        done.append(runs.build(f"{options} compile={each}"))
+        done.append(runs.build(f"{options} compile={each} tensor_env=false"))
         runs.advance(done[-1], 50)
     assert_close(*map(runs.weights, done))
     return done[1].learner.machine.backend.mode

@@ -35,7 +35,7 @@ def builds(package, monkeypatch, tmp_path):
     made = []
     monkeypatch.setenv("TORCHTRACE_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        inductor, "_build", lambda graph, options, path: made.append(path.write_bytes(package))
+        inductor, "_build", lambda graph, options, path, stands: made.append(path.write_bytes(package))
     )
     return made
 
