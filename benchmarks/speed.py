@@ -15,10 +15,12 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     warnings.simplefilter("ignore", FutureWarning)  # from gymnax
     torch.set_num_threads(1)
-    from benchmarks import batches, features, library, optimizers, training
+    from benchmarks import batches, features, library, optimizers, studies, training
 
     parts = {
         "training": training.main,
+        "jax": studies.beside_jax,
+        "studies": studies.studies,
         "features": features.main,
         "around": features.around_a_run,
         "optimizers": optimizers.main,

@@ -1,8 +1,9 @@
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from torchtrace import CompiledStep, TDLambda
-from torchtrace.runtime import CompileError, inductor
+from torchtrace.runtime import CompileError, inductor, standing
 from torchtrace.runtime.tracing import trace
 
 
@@ -99,3 +100,10 @@ def test_the_norm_of_an_outer_product_is_factored_only_where_that_is_right(edit,
 
     graph = trace(step)
     torch.testing.assert_close(graph.module(*graph.inputs)[0], step())
+
+
+def test_machine_code_may_be_collected_while_another_step_is_traced():
+    held = torch.ones(3)
+    with FakeTensorMode():
+        standing._empty([held])
+    assert held.numel() == 0

@@ -61,5 +61,7 @@ class StandingCode:
 
 
 def _empty(aliases: Iterable[Any]) -> None:
-    for alias in aliases:
-        alias.set_()
+    """The garbage collector may call this in the middle of tracing another step."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        for alias in aliases:
+            alias.set_()
