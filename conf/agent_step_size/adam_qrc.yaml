@@ -1,2 +1,2 @@
 # @package _global_
-lr: 5e-4
+lr: 1e-3
