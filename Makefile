@@ -31,6 +31,7 @@ cuda-benchmark: .venv/installed
 
 figures: .venv/installed
 	$(BIN)/python -m benchmarks.book_figures
+	$(BIN)/python -m benchmarks.continuing_figures
 
 # Dependency groups need pip 25.1.
 .venv/installed: pyproject.toml
