@@ -19,6 +19,7 @@ def main() -> None:
 
     parts = {
         "training": training.main,
+        "compiling": training.compiling,
         "jax": studies.beside_jax,
         "studies": studies.studies,
         "features": features.main,

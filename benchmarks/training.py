@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from stable_baselines3 import DQN
 
-from benchmarks import jax_streaming, plain_streaming
+from benchmarks import jax_pqn, jax_streaming, plain_memory, plain_pqn, plain_streaming
 from benchmarks.timing import row, table
 
 TRAIN = Path(__file__).parents[1] / "train.py"
@@ -57,10 +57,7 @@ ROWS: dict[str, tuple[str, dict[str, Callable[[], float]]]] = {
     ),
     "Q(λ), Stream-X, CartPole, 128-128": (
         f"{STREAM_X} net.hidden=[128,128] steps=50000",
-        {
-            "plain PyTorch": partial(plain, "CartPole-v1", 128, "streamx", watkins=True),
-            "jitted JAX": partial(jitted, "CartPole-v1", 128),
-        },
+        {"plain PyTorch": partial(plain, "CartPole-v1", 128, "streamx", watkins=True)},
     ),
     "Q(λ), Stream-X, MinAtar Breakout": (
         f"{STREAM_X} preset=minatar normalize.observations=true steps=20000",
@@ -76,21 +73,41 @@ ROWS: dict[str, tuple[str, dict[str, Callable[[], float]]]] = {
         )
         for width, steps in ((64, 20_000), (256, 3000))
     },
+    "Sarsa(λ), RTU, CartPole": (
+        "algo=sarsa_lambda net=rtu steps=50000",
+        {"plain PyTorch": partial(plain_memory.streaming, 2000)},
+    ),
+    "Q(σ) replay, GRU, CartPole": (
+        "algo=qsigma net=gru learning_starts=100 steps=20000",
+        {"plain PyTorch": partial(plain_memory.replay, 2000)},
+    ),
+    **{
+        f"PQN, MinAtar Breakout, ours in {precision}": (
+            f"algo=pqn preset=minatar precision={precision} steps=100000",
+            {
+                "plain PyTorch": partial(plain_pqn.steps_per_second, 20_480),
+                "jitted JAX": partial(jax_pqn.steps_per_second, 20_480),
+            },
+        )
+        for precision in ("float32", "bfloat16")
+    },
 }
 
 
-def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as empty,
-        patch.dict(os.environ, TORCHTRACE_CACHE=empty, TORCHINDUCTOR_CACHE_DIR=empty),
-    ):
-        compare()
+def compiling() -> None:
+    table(["Options", "Seconds that an empty cache adds"])
+    for options in ("algo=td_lambda", "algo=sarsa_lambda", "algo=qsigma", "algo=qsigma net=gru"):
+        with (
+            tempfile.TemporaryDirectory() as empty,
+            patch.dict(os.environ, TORCHTRACE_CACHE=empty, TORCHINDUCTOR_CACHE_DIR=empty),
+        ):
+            cold, warm = (train(f"{options} steps=20000")[1] for _ in range(2))
+        row([f"`{options}`", f"{cold - warm:.0f}"])
 
 
-def compare(repeats: int = 3) -> None:
-    table(["Work", "Peer", "Peer, steps/s", "Compiled", "`compile=false`", "Start-up", "Compiling"])
+def main(repeats: int = 3) -> None:
+    table(["Work", "Peer", "Peer, steps/s", "Compiled", "`compile=false`", "Start-up"])
     for name, (options, peers) in ROWS.items():
-        cold = train(f"{options} compile=true steps=200")[1]
         rounds = [
             (
                 *train(f"{options} compile=true"),
@@ -101,5 +118,5 @@ def compare(repeats: int = 3) -> None:
         ]
         compiled, rest, eager, *others = map(median, zip(*rounds, strict=True))
         for peer, theirs in zip(peers, others, strict=True):
-            ours = [f"{speed:,.0f} ({speed / theirs:.2g}×)" for speed in (compiled, eager)]
-            row([name, peer, f"{theirs:,.0f}", *ours, f"{rest:.1f} s", f"{cold - rest:.0f} s"])
+            ours = [f"{speed:,.0f} ({speed / theirs:.1f}×)" for speed in (compiled, eager)]
+            row([name, peer, f"{theirs:,.0f}", *ours, f"{rest:.1f} s"])
