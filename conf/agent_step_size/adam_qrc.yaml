@@ -1,2 +1,2 @@
 # @package _global_
-lr: 1e-3
+lr: 3e-4

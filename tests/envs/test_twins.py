@@ -180,3 +180,56 @@ def test_a_run_resumes_in_the_kind_of_environment_in_which_it_began(tmp_path):
     with pytest.raises(UsageError, match="started with one"):
         runs.resume(tmp_path / "whole", steps=99, tensor_env=False)
     assert runs.resume(tmp_path / "whole", steps=99, tensor_env="auto")[0].learner.state.envs
+
+
+class Slip(TensorEnv):
+    """Its mask is in its observation, and a forbidden action costs 1."""
+
+    observation_space = gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(2), time=gym.spaces.Box(0, 9, ()))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, fault=None):
+        self.fault = fault
+
+    def initial_state(self, random):
+        return torch.zeros(())
+
+    def transition(self, state, action, random):
+        if self.fault == "branch" and action == 1:
+            state = state + 0
+        noise = 0 * torch.rand(()) if self.fault == "rand" else 0
+        reward = -(action == state % 2).float() + noise
+        return state + 1, reward / (state - 2) if self.fault == "undefined" else reward, state == 4
+
+    def observe(self, state):
+        mask = torch.arange(2) != state % 2
+        return {"action_mask": mask & (state != 2) if self.fault == "stuck" else mask, "time": state}
+
+
+gym.register("TwinsSlip-v0", Slip)
+
+
+@pytest.mark.parametrize("feedback", [False, True])
+def test_a_mask_in_the_observation_holds_inside_the_step(feedback):
+    run = runs.start(f"algo=q_lambda env=TwinsSlip-v0 tensor_env=true feedback={feedback}")
+    run.advance(30)
+    assert [episode.total_reward for _, episode in run.envs.episodes] == [0] * 6
+
+
+@pytest.mark.parametrize("mode", ["eager", "false"])
+@pytest.mark.parametrize("fault", ["undefined", "stuck"])
+def test_a_bad_value_is_blamed_on_the_environment(fault, mode):
+    run = runs.start(
+        f"algo=q_lambda env=TwinsSlip-v0 env_kwargs.fault={fault} tensor_env=true compile={mode}"
+    )
+    with pytest.raises(UsageError, match="env: it gave"):
+        run.advance(30)
+
+
+@pytest.mark.parametrize("fault", ["branch", "rand"])
+def test_a_step_that_cannot_be_mapped_is_left_to_gymnasium(fault, caplog):
+    options = f"algo=q_lambda env=TwinsSlip-v0 env_kwargs.fault={fault} steps=1e5"
+    assert runs.build(options).learner.state.envs is None
+    assert "stepped through Gymnasium" in caplog.text
+    with pytest.raises(UsageError, match=r"write torch\.where"):
+        runs.build(f"{options} tensor_env=true")

@@ -8,9 +8,8 @@ from torch.utils._pytree import tree_leaves
 
 from tests import runs
 from torchtrace.cli.reading import load_config
-from torchtrace.envs.tensor_group import TensorGroup
 from torchtrace.runtime import Shelf
-from torchtrace.training.building import build_agent, choose_twin, describe_task, env_factory
+from torchtrace.training.building import build_agent, choose_twins, describe_task, env_factory
 from torchtrace.training.learner import Learner
 
 STEPS = [
@@ -42,7 +41,7 @@ def test_a_step_in_a_tensor_environment_moves_nothing_to_or_from_the_host(option
     config, device = load_config(*options.split(), "compile=eager"), torch.device("meta")
     env = env_factory(config)()
     task = describe_task(config, env)
-    twins = TensorGroup(choose_twin(config, env, required=True), task, device)
+    twins = choose_twins(config, env, task, device, required=True)
     learner = Learner(build_agent(config, task, device), config, twins, None, Shelf())
     with NoTransfers() as mode:
         learner.machine.calls[0]()

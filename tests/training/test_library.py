@@ -61,3 +61,9 @@ def test_an_init_that_does_not_fit_is_refused(options, cause, tmp_path):
     runs.train("algo=q_lambda steps=3 evaluation.episodes=1", tmp_path)
     with pytest.raises(UsageError, match=f"^init: the saved {cause}"):
         runs.build(f"algo=q_lambda {options} init={tmp_path}")
+
+
+@pytest.mark.parametrize("shape", [(8,), (2, 6), (2, 2, 4)])
+def test_values_refuses_an_observation_of_another_shape(shape):
+    with pytest.raises(ValueError, match="has shape"):
+        runs.build("algo=q_lambda").policy().values(np.zeros(shape))

@@ -1,5 +1,6 @@
 """Rollouts of parallel environments, fitted for a few epochs and dropped: PQN (Gallici et al., 2025)."""
 
+import logging
 from typing import Annotated, Any, NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ from torchtrace.returns import Trajectory
 from torchtrace.returns.recursion import scan
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
+
+log = logging.getLogger(__name__)
 
 _MOST_STEPS_IN_A_ROLLOUT = 1 << 22
 
@@ -79,6 +82,8 @@ class RolloutControl(Agent):
         )
 
     def init(self) -> State:
+        if self.options.steps < self.options.rollout * self.options.num_envs:
+            log.warning("Nothing will be learned: steps is below rollout × num_envs.")
         options, flag, time = self.options, self.zeros(dtype=torch.bool), torch.tensor(0, device=self.device)
         step = dict(obs=self.blank_raw(), q=self.zeros(self.task.actions), action=self.blank_action())
         step |= dict(mu=self.zeros(), reward=self.zeros(), terminated=flag, truncated=flag, first=flag)
@@ -114,13 +119,11 @@ class RolloutControl(Agent):
         target = path.returns(backup, gamma=numbers.gamma, lam=numbers.lam, n=None)
         length = scan(ones, numbers.lam * backup.carry, ones, stop=path.ended, n=None)
         count, size = numbers.items
-        order = numbers.random.uniform(numbers.epochs, count).argsort(dim=1, stable=True)[
-            :, : count - count % size
-        ]
+        order = numbers.random.uniform(numbers.epochs, count).argsort(dim=1, stable=True)
         state = state._replace(
             start=state.start + numbers.rollout,
             plan={"row": rows[:, :-1], "target": target.masked_fill(~valid, 0), "valid": valid},
-            order=order.reshape(-1, size),
+            order=order[:, : count - count % size].reshape(-1, size),
             fitted=torch.zeros_like(state.fitted),
         )
         return state, metrics.backups((length, valid), path, backup.carry)
@@ -128,10 +131,8 @@ class RolloutControl(Agent):
     def fit(self, state: State, numbers: RolloutOptions) -> tuple[State, Metrics]:
         plan = state.plan if self.network.has_memory else map_leaves(Tensor.flatten, state.plan)
         batch = take(plan, take(state.order, state.fitted))
-        steps, sequences = (
-            take({key: state.steps[key] for key in ("obs", "action", "first")}, batch["row"]),
-            {},
-        )
+        steps = take({key: state.steps[key] for key in ("obs", "action", "first")}, batch["row"])
+        sequences = {}
         if self.network.has_memory:
             sequences = dict(
                 memory=take(state.steps["memory"], batch["row"][:, 0]), restarts=Restarts(steps["first"])

@@ -63,7 +63,13 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     prepare()
     with plain_errors():
+        if "=" in arguments.folder.name:
+            raise UsageError(f"{arguments.folder}: give the folder for the runs before the options")
         for line in arguments.options:
+            if "=" not in line:
+                raise UsageError(f"{line}: write an option as KEY=VALUE, and a ladder as --only NAME")
+            if line.lstrip("+").startswith("seed=") and not line.partition("=")[2].isdigit():
+                raise UsageError("seed: give one number; for another, run the ladders in another folder")
             if (key := line.lstrip("+").partition("=")[0]).startswith(("env", "steps", "out", "resume")):
                 raise UsageError(f"{key}: is set by the ladders")
         shelf = Shelf()

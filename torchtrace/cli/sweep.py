@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobStatus
 
@@ -21,7 +22,7 @@ from torchtrace.cli.reading import Request, read_overrides
 from torchtrace.errors import UsageError
 from torchtrace.options import INCIDENTAL
 from torchtrace.spaces import Task
-from torchtrace.training.building import choose_twin, describe_task, env_factory
+from torchtrace.training.building import choose_twins, describe_task, env_factory
 from torchtrace.training.config import Config, refuse_changes
 from torchtrace.training.folder import RunFolder, safe_name
 
@@ -111,7 +112,8 @@ def _distinct_jobs(files: ConfigFiles, product: Sequence[Sequence[str]], swept: 
 def _task(config: Config) -> tuple[Task | None, bool]:
     """And whether it has a twin. None if it cannot be made here: its jobs will say why, and stop no other."""
     with suppress(Exception), borrowed_globals(0), closing(env_factory(config)()) as env:
-        return describe_task(config, env), choose_twin(config, env, required=False) is not None
+        task = describe_task(config, env)
+        return task, choose_twins(config, env, task, torch.device("cpu"), required=False) is not None
     return None, False
 
 

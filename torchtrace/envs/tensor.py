@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchtrace._nest import Nest, map_leaves
 from torchtrace.draws import Random
+from torchtrace.policies import find_mask
 
 
 class TensorEnv(gym.Env[Any, Any]):
@@ -31,8 +32,8 @@ class TensorEnv(gym.Env[Any, Any]):
         return state
 
     def allowed_actions(self, state: Any) -> Tensor | None:
-        """A flag for each action, if some are not always allowed."""
-        return None
+        """A flag for each action, if some are not always allowed. By default, the observation's mask."""
+        return find_mask(self.observe(state), None)
 
     def info(self, state: Any) -> dict[str, Tensor]:
         """Single numbers for ``log_info``."""

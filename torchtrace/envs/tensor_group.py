@@ -67,7 +67,11 @@ class TensorGroup:
         for field, bounds, leaf in zip(*map(leaves, (task.observation, self.bounds, obs)), strict=True):
             misfit = misfit | _misfits(field, bounds, leaf)
         if mask:
+            if mask[0].shape[1:] != (task.actions,):
+                raise UsageError(f"env: action_mask must have {task.actions} entries")
             misfit = misfit | ~(mask[0].any(-1) | terminated)
+        if misfit.is_cpu and not torch.compiler.is_compiling():
+            check_fit(misfit)  # before an eager step trips over it
         obs = map_leaves(lambda leaf, bounds: leaf.to(bounds.dtype), obs, self.bounds)
         total = state.total.masked_fill(first, 0) + reward
         reward = reward.to(torch.get_default_dtype())
@@ -75,6 +79,12 @@ class TensorGroup:
             EnvState(inner, random, total, length, terminated | truncated, misfit),
             TimeStep(obs, mask[0].bool() if mask else None, reward, terminated, truncated, first),
         )
+
+    def try_out(self) -> None:
+        """Raises what a step would, such as vmap's error for a branch on a tensor."""
+        task, state = self.task, self.init([0])
+        action = state.length if task.action.categorical else state.total.new_zeros(1, task.actions).float()
+        self.step(state, action)
 
     def infos(self, state: EnvState, keys: list[str]) -> dict[str, Tensor]:
         """Those that the environment has."""
@@ -123,6 +133,14 @@ class EpisodeLog(NamedTuple):
             (int(step), Episode(total, int(length), {key: values[index] for key, values in infos.items()}))
             for index, (step, total, length) in enumerate(self.rows.numpy(force=True)[places].tolist())
         ]
+
+
+def check_fit(misfit: Tensor) -> None:
+    if any(misfit.tolist()):
+        raise UsageError(
+            "env: it gave a number that is not finite, a class that its space lacks, or no allowed "
+            "action; tensor_env=false says which"
+        )
 
 
 def _chosen_by(resets: Tensor) -> Any:

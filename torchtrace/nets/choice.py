@@ -174,9 +174,10 @@ def _checked(network: nn.Module, task: Task, outputs: int) -> nn.Module:
     preprocess = Preprocessor(task.observation)
     try:
         obs = preprocess(preprocess.init(torch.device("cpu"), normalize=False), raw)
-        result, memory = (
-            network.eval()(obs, memory=None) if has_memory(network) else (network.eval()(obs), None)
-        )
+        pair = network.eval()(obs, memory=None) if has_memory(network) else (network.eval()(obs), None)
+        if isinstance(pair, torch.Tensor):
+            raise TypeError("a forward that takes memory must return the outputs and the next memory")
+        result, memory = pair
         shape, rows = list(result.shape), {leaf.shape[:1] for leaf in leaves(memory)}
     except Exception as error:
         raise UsageError(f"net._target_: the network failed on a batch of observations: {error!r}") from error

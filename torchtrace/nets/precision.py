@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from torchtrace.errors import UsageError
+
 # Below this many weights, converting costs more than the quicker product saves.
 _FEWEST_WEIGHTS = 1 << 14
 
@@ -24,3 +26,8 @@ def use_bfloat16(network: nn.Module) -> None:
         narrow = {nn.Linear: _Linear, nn.Conv2d: _Conv2d}.get(type(layer))
         if narrow and torch.numel(layer.weight) >= _FEWEST_WEIGHTS:  # type: ignore[arg-type]
             layer.__class__ = narrow
+
+
+def check_bfloat16(networks: list[nn.Module]) -> None:
+    if not any(isinstance(layer, _Linear | _Conv2d) for network in networks for layer in network.modules()):
+        raise UsageError(f"precision: has no effect with no Linear or Conv2d of {_FEWEST_WEIGHTS:,} weights")

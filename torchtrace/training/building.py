@@ -11,8 +11,10 @@ from torchtrace.envs.describe import describe
 from torchtrace.envs.feedback import Feedback
 from torchtrace.envs.make import Env, EnvFactory
 from torchtrace.envs.tensor import TensorEnv
+from torchtrace.envs.tensor_group import TensorGroup
 from torchtrace.envs.twins import NoTwinError, find_twin
-from torchtrace.errors import UsageError
+from torchtrace.errors import UsageError, warn_once
+from torchtrace.nets.precision import check_bfloat16
 from torchtrace.options import find_class
 from torchtrace.spaces import Task
 from torchtrace.training.config import Config
@@ -30,7 +32,9 @@ def describe_task(config: Config, env: Env) -> Task:
     return describe(env, float64=_has_float64(config))
 
 
-def choose_twin(config: Config, env: Env, *, required: bool) -> TensorEnv | None:
+def choose_twins(
+    config: Config, env: Env, task: Task, device: torch.device, *, required: bool
+) -> TensorGroup | None:
     """What ``tensor_env=`` asks for. Only in machine code is a twin quicker than Gymnasium."""
     if not required and not (config.tensor_env == "auto" and config.mode in (True, "auto")):
         return None
@@ -41,13 +45,29 @@ def choose_twin(config: Config, env: Env, *, required: bool) -> TensorEnv | None
             raise NoTwinError("log_info needs Gymnasium's own info")
         if not _has_float64(config):
             raise NoTwinError(f"device={config.device} has no float64")
-        return find_twin(env, trusts_tables=required)
+        twins = TensorGroup(find_twin(env, trusts_tables=required), task, device)
+        if twins.is_original and not type(env.unwrapped).__module__.startswith("torchtrace."):
+            _try_out(twins, required)
+        return twins
     except NoTwinError as error:
         if required:
             raise UsageError(
                 f"tensor_env: {config.env} cannot run as a tensor environment: {error}"
             ) from None
     return None
+
+
+def _try_out(twins: TensorGroup, required: bool) -> None:
+    try:
+        twins.try_out()
+    except UsageError:
+        raise
+    except Exception as error:
+        cause = f"{str(error).partition('. ')[0]!r}; write torch.where for if, and draw only from random"
+        cause = f"its step fails on a batch, with {cause if 'vmap' in str(error) else repr(error)}"
+        if not required:
+            warn_once("The environment is stepped through Gymnasium, which is slower", NoTwinError(cause))
+        raise NoTwinError(cause) from error
 
 
 def _has_float64(config: Config) -> bool:
@@ -57,6 +77,8 @@ def _has_float64(config: Config) -> bool:
 def build_agent(config: Config, task: Task, device: torch.device) -> Agent:
     torch.manual_seed(int(np.random.SeedSequence(config.seed).generate_state(1)[0]))
     agent = config.agent_class(config, task, device)
+    if config.precision == "bfloat16":
+        check_bfloat16([network.module for network in agent.networks])
     if isinstance(agent, Prediction):
         from torchtrace.training.followed import find_policy  # which builds the agents of other runs
 

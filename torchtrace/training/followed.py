@@ -27,11 +27,9 @@ def find_policy(key: str, name: str, task: Task, device: torch.device) -> Follow
     except UsageError as error:
         raise UsageError(f"{key}: {error}") from error
     shapes = [map_leaves(lambda field: str(field.shape), each.observation) for each in (task, policy.task)]
-    if shapes[0] != shapes[1] or (policy.task.actions, policy.task.action.categorical) != (
-        task.actions,
-        True,
-    ):
-        raise UsageError(f"{key}: {name} was trained on {policy.config.env}, whose spaces do not fit")
+    if shapes[0] != shapes[1] or policy.task.actions != task.actions or not policy.task.action.categorical:
+        trained_on = f"{policy.config.env} with feedback={str(policy.config.feedback).lower()}"
+        raise UsageError(f"{key}: {name} was trained on {trained_on}, whose spaces do not fit")
     if policy.config.net.has_memory or isinstance(policy.model.agent, Prediction):
         raise UsageError(f"{key}: {name} must have learned a policy of the observation alone")
     return _Trained(policy.model.requires_grad_(False))

@@ -59,12 +59,12 @@ def _learned(saved: dict[str, Any], agent: Agent, config: Config) -> Learned:
     state, device = saved["learner"]["state"], agent.device
     weights = {key: tensor.to(device, copy=True) for key, tensor in state["agent"]["weights"].items()}
     for key, tensor in agent.initial_weights().items():
-        if key not in weights or weights[key].shape != tensor.shape:
-            found = (
-                list(weights[key].shape) if key in weights else f"missing, as it has {min(weights)} and so on"
-            )
+        if key not in weights:
+            raise UsageError(f"the saved network does not fit: it has no {key}; use the same net and agent")
+        if weights[key].shape != tensor.shape:
             raise UsageError(
-                f"the saved network does not fit: its {key} is {found}, and this one's {list(tensor.shape)}"
+                f"the saved network does not fit: its {key} is {list(weights[key].shape)}, "
+                f"and this one's {list(tensor.shape)}"
             )
     moments = Preprocessor(agent.task.observation).init(device, normalize=config.standardises)
     scale = RewardScale.empty(1, device).moments if config.scales_rewards else None

@@ -1,6 +1,7 @@
 """What a run has learned, for acting and for reading values."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,9 @@ class TrainedPolicy:
         fields, model = self.task.observation, self.model
         arrays = map_leaves(lambda field, leaf: np.asarray(leaf, field.dtype), fields, obs)
         is_batch = leaves(arrays)[0].ndim > len(leaves(fields)[0].shape)
+        for field, leaf in zip(leaves(fields), leaves(arrays), strict=True):
+            if leaf.shape[is_batch:] != field.shape and not leaf.size == math.prod(field.shape) == 1:
+                raise ValueError(f"an observation has shape {list(field.shape)}; got {list(leaf.shape)}")
         batch = map_leaves(lambda field, leaf: leaf.reshape(-1, *field.shape), fields, arrays)
         inputs = model.preprocess(self._tensors(batch))
         if self._memory:

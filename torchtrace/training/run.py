@@ -21,13 +21,12 @@ from torchtrace.envs.independence import check_independence
 from torchtrace.envs.intake import Intake
 from torchtrace.envs.make import Env
 from torchtrace.envs.runner import Runner
-from torchtrace.envs.tensor import TensorEnv
 from torchtrace.envs.tensor_group import TensorGroup
 from torchtrace.errors import DivergedError, UsageError
 from torchtrace.options import is_path
 from torchtrace.runtime import Shelf
 from torchtrace.training import checkpoint
-from torchtrace.training.building import build_agent, choose_twin, describe_task, env_factory
+from torchtrace.training.building import build_agent, choose_twins, describe_task, env_factory
 from torchtrace.training.config import Config, parse, refuse_changes
 from torchtrace.training.evaluation import Judge, Score, true_values
 from torchtrace.training.folder import RunFolder
@@ -62,19 +61,14 @@ class Run:
             task = describe_task(config, env)
             self.config = config = config.changed(task)
             config.refuse(config.given_in_vain())
-            self.agent, goes_on = (
-                build_agent(config, task, device),
-                folder and folder.checkpoint_file.exists(),
-            )
-            twin = self._choose_twin(env, folder if goes_on else None)
-            twins = TensorGroup(twin, task, device) if twin else None
+            self.agent = build_agent(config, task, device)
+            goes_on = folder and folder.checkpoint_file.exists()
+            twins = self._choose_twins(env, folder if goes_on else None)
             # The agents of users may read a number from their options, and so compile it in.
             is_ours = not is_path(config.agent)
             shelf = (shelf or Shelf()).section(config.structure() if is_ours else repr(config.identity()))
-            start, group = (
-                None if goes_on else load_start(self.agent, config),
-                EnvGroup(task, config.num_envs),
-            )
+            start = None if goes_on else load_start(self.agent, config)
+            group = EnvGroup(task, config.num_envs)
             self.learner = Learner(self.agent, config, twins or group.timestep, start, shelf)
             self.envs: Any = InnerEnvs(self.learner) if twins else group
             truth = true_values(self.agent, env)
@@ -144,25 +138,32 @@ class Run:
             while envs.steps < until and not stop:
                 envs.step(learner.actions)
                 learner.step()
-            learner.check_requirements()
+            self._check_inputs()
             if not learner.is_finite():
                 raise FloatingPointError("the weights are no longer finite")
         except Exception as error:
-            learner.check_requirements()
+            self._check_inputs()
             # A NaN can surface as some other error first, such as an action that makes no sense.
             if isinstance(error, FloatingPointError) or not learner.is_finite():
                 lr = f" Most likely lr={self.config.lr:g} is too large." if hasattr(self.config, "lr") else ""
                 raise DivergedError(f"learning had diverged by step {envs.steps:,}.{lr}") from error
             raise
 
-    def _choose_twin(self, env: Env, saved_in: RunFolder | None) -> TensorEnv | None:
+    def _check_inputs(self) -> None:
+        """A compiled step cannot raise, so it leaves flags."""
+        if isinstance(self.envs, InnerEnvs):
+            self.envs.check()
+        self.learner.check_requirements()
+
+    def _choose_twins(self, env: Env, saved_in: RunFolder | None) -> TensorGroup | None:
         """A run goes on in the kind of environment in which it began."""
+        choose = partial(choose_twins, self.config, env, self.agent.task, self.agent.device)
         if saved_in is None:
-            return choose_twin(self.config, env, required=self.config.tensor_env is True)
+            return choose(required=self.config.tensor_env is True)
         has_one = checkpoint.load(saved_in.latest())["learner"]["state"].get("envs") is not None
         if self.config.tensor_env == (not has_one):
             raise UsageError(f"tensor_env: the run was started with{'' if has_one else 'out'} one")
-        return choose_twin(self.config, env, required=True) if has_one else None
+        return choose(required=True) if has_one else None
 
     def _score(self, signals: Sequence[int] = ()) -> Score | None:
         config, mode = self.config, self.learner.machine.backend.mode

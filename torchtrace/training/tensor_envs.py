@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchtrace.envs.runner import Episode, check_length
-from torchtrace.errors import UsageError
+from torchtrace.envs.tensor_group import check_fit
 from torchtrace.training.learner import Learner
 
 
@@ -30,7 +30,6 @@ class InnerEnvs:
             if written > read:
                 self.episodes += state.episodes.since(read)
                 read = written
-        self._check()
 
     def snapshot(self) -> None:
         """They are saved with the learner."""
@@ -38,13 +37,9 @@ class InnerEnvs:
     def close(self) -> None:
         pass
 
-    def _check(self) -> None:
+    def check(self) -> None:
         envs, limit = self._learner.state.envs, self._learner.agent.episode_limit
         assert envs is not None
-        if any(envs.misfit.tolist()):
-            raise UsageError(
-                "env: it gave a number that is not finite, a class that its space lacks, or no allowed "
-                "action; tensor_env=false says which"
-            )
+        check_fit(envs.misfit)
         if limit:
             check_length(max(*envs.length.tolist(), 0, *(e.length for _, e in self.episodes)), limit)
