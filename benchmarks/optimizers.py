@@ -54,11 +54,9 @@ def streams() -> None:
 
 def stream_steps(count: int) -> tuple[Callable[[], None], Callable[[], None]]:
     net = nn.Sequential(nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1))
-    optimizer, obs, ones = (
-        TDLambda(net.parameters(), 1e-6, streams=count),
-        torch.randn(count, 4),
-        torch.ones(count),
-    )
+    optimizer = TDLambda(net.parameters(), 1e-6, streams=count)
+    obs = torch.randn(count, 4)
+    ones = torch.ones(count)
 
     def linear() -> None:
         values, grads = per_stream_grads(net, lambda net, x: net(x), obs)

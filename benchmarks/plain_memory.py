@@ -88,11 +88,9 @@ def replay(steps: int) -> float:
         with torch.no_grad():
             q = target(obs[rows], target.cell(before, stored)[1])[0]
             pi, taken = 0.1 + 0.8 * nn.functional.one_hot(q.argmax(-1), 2), actions[rows, None]
-            p, value, discount = (
-                pi.gather(2, taken)[..., 0],
-                q.gather(2, taken)[..., 0],
-                GAMMA * goes_on[rows],
-            )
+            p = pi.gather(2, taken)[..., 0]
+            value = q.gather(2, taken)[..., 0]
+            discount = GAMMA * goes_on[rows]
             goal = first = rewards[rows[:, :-1]] + discount[:, :-1] * (pi * q).sum(-1)[:, 1:]
             carry = discount[:, :-2] * (0.5 * (p / mus[rows]).clamp(max=2) + 0.5 * p)[:, 1:-1]
             for _ in range(N - 1):

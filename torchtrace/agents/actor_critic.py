@@ -73,10 +73,8 @@ class ActorCritic(Agent):
             actor = options.net.build(task, task.actions)
         else:
             # A continuous action takes a mean and a deviation for each entry.
-            actor, head = (
-                options.net.build(task, 2 * task.actions),
-                GaussianHead(bounded=task.action.is_bounded),
-            )
+            actor = options.net.build(task, 2 * task.actions)
+            head = GaussianHead(bounded=task.action.is_bounded)
             actor = (Followed if has_memory(actor) else nn.Sequential)(actor, head)
         self.network, self.critic = self.add_network("network", actor), self.add_network("critic", 1)
         # A Dutch trace corrects for a changing prediction, and an actor makes none.

@@ -116,10 +116,8 @@ class ReplayControl(Agent):
         self.descent = Descent(self.network, options)
         example = map_leaves(lambda field: field.low, task.observation)
         self.storage = Storage(example, options.buffer_size, options.num_envs, task.frame_stack)
-        self.episode_limit, self.last_only = (
-            None if self.network.has_memory else options.episode_limit,
-            options.reads_only_the_last_state,
-        )
+        self.episode_limit = None if self.network.has_memory else options.episode_limit
+        self.last_only = options.reads_only_the_last_state
         self.window = window = options.window
         self.is_compilable = window is not None and (options.num_envs == 1 or window <= _MOST_HOPS)
         self.updates = (

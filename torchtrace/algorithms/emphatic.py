@@ -64,9 +64,7 @@ class EmphaticTD(Prediction):
         change = weighted((td_error, trace))
         weights, optimizer = self.descent.follow(state.weights, state.optimizer, change, numbers, ~now.first)
 
-        follow_on, (action, next_ratio) = (
-            numbers.gamma * ratio * state.follow_on + 1,
-            self.choose(numbers, now),
-        )
+        follow_on = numbers.gamma * ratio * state.follow_on + 1
+        action, next_ratio = self.choose(numbers, now)
         logged = errors(td_error, value, ~now.first) | {"traces/emphasis": (emphasis, ~now.first)}
         return State(weights, optimizer, trace, now.obs, follow_on, next_ratio), action, logged

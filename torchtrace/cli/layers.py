@@ -139,10 +139,8 @@ class ConfigFiles:
         return [layer for layer in self._load(groups, chosen) if layer.is_default]
 
     def _load(self, groups: Sequence[str], chosen: dict[str, str]) -> list[Layer]:
-        loader, overrides = (
-            self._loader,
-            (*groups, *(f"{group}={name}" for group, name in sorted(chosen.items()))),
-        )
+        loader = self._loader
+        overrides = (*groups, *(f"{group}={name}" for group, name in sorted(chosen.items())))
         if overrides not in self._cache:
             _, repository = loader._parse_overrides_and_create_caching_repo(self._name, [])
             entries = loader.compute_defaults_list(self._name, list(overrides), RunMode.RUN).defaults

@@ -22,10 +22,8 @@ class Table(TensorEnv):
         self.width = max(map(len, entries))
         padded = [[*outcomes, *[(0, 0, 0, 0)] * (self.width - len(outcomes))] for outcomes in entries]
         table = torch.from_numpy(np.array(padded, np.float64))
-        self.bounds, self.start_bounds = (
-            _bounds(table[..., 0]),
-            _bounds(torch.tensor(env.initial_state_distrib)),
-        )
+        self.bounds = _bounds(table[..., 0])
+        self.start_bounds = _bounds(torch.tensor(env.initial_state_distrib))
         arrivals, self.rewards, ends = (table[..., column].flatten().clone() for column in (1, 2, 3))
         self.arrivals, self.ends = arrivals.long(), ends.bool()
         masks = list(map(env.action_mask, range(states))) if hasattr(env, "action_mask") else None

@@ -82,10 +82,8 @@ class Shelf:
             if all(tensor in places or tensor.numel() <= LONGEST for tensor in graph.inputs):
                 if len(self._kept) == _MOST_KEPT:
                     del self._kept[next(iter(self._kept))]
-                sources, bare = (
-                    [places.get(t, t) for t in graph.inputs],
-                    dataclasses.replace(graph, inputs=[]),
-                )
+                sources = [places.get(t, t) for t in graph.inputs]
+                bare = dataclasses.replace(graph, inputs=[])
                 self._kept[key] = _Kept(None if isinstance(run, Tape) else run, bare, sources, backend.mode)
         return built
 

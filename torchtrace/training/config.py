@@ -173,10 +173,8 @@ def parse(values: dict[str, Any], given: Iterable[str] = (), task: Task | None =
     if not isinstance(values, dict) or "agent" not in values:
         raise UsageError("this is not the config of a run: it names no agent")
     agent = _find_agent(values)
-    schema, cause = (
-        _schema(agent.Options),
-        "online=true" if agent is agents.OnlineControl else f"algo={values.get('algo')}",
-    )
+    schema = _schema(agent.Options)
+    cause = "online=true" if agent is agents.OnlineControl else f"algo={values.get('algo')}"
     unused = {key: cause for key in values if key not in schema.model_fields}
     unused |= _validated(schema, _without(values, unused)).unused(None)
     config = _validated(schema, _without(values, unused))

@@ -157,10 +157,8 @@ class _Episodes:
 
     def begin(self, seeds: list[int]) -> None:
         task = self._policy.task
-        self._now, self._memory = (
-            blank_timestep(task, len(seeds)),
-            self._policy.model.agent.blank_memory(len(seeds)),
-        )
+        self._now = blank_timestep(task, len(seeds))
+        self._memory = self._policy.model.agent.blank_memory(len(seeds))
         for row, seed in enumerate(seeds):
             runner = Runner(self._policy.make_env(), Intake(task, self._now, row))
             self._runners.append(self._exits.enter_context(closing(runner)))

@@ -39,11 +39,9 @@ class Descent:
     """Moves a network's weights down a loss's gradient, by the optimizer that ``optimizer=`` chooses."""
 
     def __init__(self, network: Network, options: DescentOptions) -> None:
-        kind, self._keys, weights = (
-            options.find_optimizer(options.optimizer.name),
-            network.trainable,
-            network.init(),
-        )
+        kind = options.find_optimizer(options.optimizer.name)
+        self._keys = network.trainable
+        weights = network.init()
         params = [weights[key].requires_grad_() for key in self._keys]
         kwargs = {key: tuple(v) if isinstance(v, list) else v for key, v in options.optimizer.kwargs.items()}
         # The foreach kernels refuse a step size that is a tensor.
