@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
 from torchtrace import CompiledStep, TDLambda
-from torchtrace.runtime import CompileError, inductor, standing
+from torchtrace.runtime import CompileError, inductor
+from torchtrace.runtime.standing import StandingCode
 from torchtrace.runtime.tracing import trace
 
 
@@ -102,8 +105,16 @@ def test_the_norm_of_an_outer_product_is_factored_only_where_that_is_right(edit,
     torch.testing.assert_close(graph.module(*graph.inputs)[0], step())
 
 
-def test_machine_code_may_be_collected_while_another_step_is_traced():
-    held = torch.ones(3)
+def test_machine_code_that_is_collected_while_tracing_lets_go_of_its_tensors():
+    held = []
+    loader = SimpleNamespace(
+        get_constant_fqns=lambda: ["held0"],
+        load_constants=lambda given, *_: held.extend(given.values()),
+        run=print,
+    )
+    first, second = (StandingCode(loader, [torch.ones(3)]) for _ in range(2))
+    first.bind([torch.ones(3)])
     with FakeTensorMode():
-        standing._empty([held])
-    assert held.numel() == 0
+        del first
+    second.bind([torch.ones(3)])
+    assert [tensor.numel() for tensor in held] == [0, 3]

@@ -1,7 +1,7 @@
 """Machine code that holds on to its tensors, since passing a small step's would take half its time."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,9 @@ OPTIONS = {
     "joint_graph_constant_folding": False,
     "aot_inductor.package_constants_in_so": False,
 }
+
+# They are emptied later, since the garbage collector may run in the middle of tracing another step.
+_ABANDONED: list[Any] = []
 
 
 def is_held(tensor: Tensor) -> bool:
@@ -50,18 +53,13 @@ class StandingCode:
         slots = [int(name.removeprefix("held")) for name in loader.get_constant_fqns()]
         self._held: dict[int, Any] = {slot: like[slot].new_empty(0) for slot in slots}
         # Torch never lets go of what it is given, so it gets aliases, which are emptied in the end.
-        weakref.finalize(self, _empty, self._held.values())
+        weakref.finalize(self, _ABANDONED.extend, self._held.values())
 
     def bind(self, inputs: list[Tensor]) -> Callable[[], Any]:
+        while _ABANDONED:
+            _ABANDONED.pop().set_()
         if (addresses := list(map(Tensor.data_ptr, inputs))) != self._addresses:
             held = {f"held{slot}": alias.set_(inputs[slot].detach()) for slot, alias in self._held.items()}
             self._loader.load_constants(held, False, True, True)
             self._addresses = addresses
         return partial(self._loader.run, [tensor for tensor in inputs if not is_held(tensor)])
-
-
-def _empty(aliases: Iterable[Any]) -> None:
-    """The garbage collector may call this in the middle of tracing another step."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        for alias in aliases:
-            alias.set_()
