@@ -4,6 +4,7 @@ import random
 import time
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +24,7 @@ def make(task: str, width: int) -> tuple[gym.Env, nn.Module]:
     else:
         from minatar.gym import BaseEnv
 
-        env = gym.wrappers.DtypeObservation(BaseEnv("breakout", use_minimal_action_set=True), "float32")
+        env = gym.wrappers.DtypeObservation(BaseEnv("breakout", use_minimal_action_set=True), np.float32)
         env = gym.wrappers.TransformObservation(
             env, lambda image: image.transpose(2, 0, 1), gym.spaces.Box(0, 1, (4, 10, 10))
         )

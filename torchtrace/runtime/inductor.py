@@ -68,6 +68,8 @@ def load_or_build(graph: Graph, *, recompute: bool, stands: bool) -> Any:
             _keep(package, name)
         # aoti_load_package would import all of Inductor, and add argument handling to every call.
         loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, device)
+    # Until it has freed a block this large, glibc maps a step's large buffers afresh in every call.
+    torch.empty(30 << 20, dtype=torch.uint8, device="cpu")
     return standing.StandingCode(loader, graph.inputs) if stands else loader.run
 
 
