@@ -17,6 +17,8 @@ DROPOUT = "algo=dqn learning_starts=20 batch_size=8 net=tests.parts.Dropping"
 AGENTS = [
     f"algo=qsigma learning_starts=20 batch_size=8 prioritized=true double_q=true num_envs=3 {LOTTERY}",
     "algo=sarsa online=true",
+    "algo=qrc_lambda net=rtu net.hidden=[8] net.units=4",
+    "algo=pqn num_envs=2 rollout=4 batch_size=4 epochs=2 net.hidden=[8]",
     "algo=q_lambda optimizer=intentional num_envs=2 vectorization=async",
     "algo=actor_critic env=Pendulum-v1 +env_kwargs.max_episode_steps=25",
     f"algo=actor_critic preset=minatar {LOTTERY} +env_kwargs.space=minatar",
