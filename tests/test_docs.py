@@ -2,7 +2,9 @@
 
 import difflib
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -16,7 +18,8 @@ RELEASED = ROOT / "tests/released"
 
 
 def run_page(page):
-    scope = {"__name__": "page"}
+    sys.modules["page"] = ModuleType("page")  # as a script is, so that its classes can be found by name
+    scope = vars(sys.modules["page"])
     for block in re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
         exec(compile(block, str(page), "exec"), scope)
     return scope
