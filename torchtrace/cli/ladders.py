@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from torchtrace.cli.arguments import split
 from torchtrace.cli.console import plain_errors, prepare
 from torchtrace.cli.reading import load_config
 from torchtrace.errors import UsageError
@@ -66,11 +67,12 @@ def main() -> None:
         if "=" in arguments.folder.name:
             raise UsageError(f"{arguments.folder}: give the folder for the runs before the options")
         for line in arguments.options:
+            _, key, value = split(line)
             if "=" not in line:
                 raise UsageError(f"{line}: write an option as KEY=VALUE, and a ladder as --only NAME")
-            if line.lstrip("+").startswith("seed=") and not line.partition("=")[2].isdigit():
+            if key == "seed" and not value.isdigit():
                 raise UsageError("seed: give one number; for another, run the ladders in another folder")
-            if (key := line.lstrip("+").partition("=")[0]).startswith(("env", "steps", "out", "resume")):
+            if key.startswith(("env", "steps", "out", "resume")):
                 raise UsageError(f"{key}: is set by the ladders")
         shelf = Shelf()
         for name in arguments.only or LADDERS:

@@ -63,11 +63,13 @@ def _try_out(twins: TensorGroup, required: bool) -> None:
     except UsageError:
         raise
     except Exception as error:
-        cause = f"{str(error).partition('. ')[0]!r}; write torch.where for if, and draw only from random"
-        cause = f"its step fails on a batch, with {cause if 'vmap' in str(error) else repr(error)}"
+        detail = repr(error)
+        if "vmap" in str(error):
+            detail = f"{str(error).partition('. ')[0]!r}; write torch.where for if, and draw only from random"
+        refusal = NoTwinError(f"its step fails on a batch, with {detail}")
         if not required:
-            warn_once("The environment is stepped through Gymnasium, which is slower", NoTwinError(cause))
-        raise NoTwinError(cause) from error
+            warn_once("The environment is stepped through Gymnasium, which is slower", refusal)
+        raise refusal from error
 
 
 def _has_float64(config: Config) -> bool:
