@@ -71,12 +71,10 @@ def stack(arrays: list[Array]) -> Array:
 
 def numbered(total: Any, counts: Any, env: Any) -> tuple[Any, Any]:
     """Numbers from ``total`` on for each ``env`` that counts, and the new total."""
+    if counts is True and isinstance(env, int):
+        return total, total + 1
     if counts is True:
-        return (
-            (total, total + 1)
-            if isinstance(env, int)
-            else (np.arange(total, total + len(env)), total + len(env))
-        )
+        return np.arange(total, total + len(env)), total + len(env)
     return total + (counts.cumsum(0) - 1 if len(counts) > 1 else 0 * counts), total + counts.sum()
 
 
@@ -116,10 +114,7 @@ def _free_memory(root: Path = Path("/")) -> int:
         _, controller, path = line.split(":", 2)
         for group in (Path(path), *Path(path).parents):
             limit = Path(root, "sys/fs/cgroup", controller, *group.parts[1:])
+            limit /= "memory.limit_in_bytes" if controller else "memory.max"
             with suppress(OSError, ValueError):  # most groups have no such file, or "max" in it
-                free = min(
-                    free,
-                    int((limit / ("memory.limit_in_bytes" if controller else "memory.max")).read_text())
-                    - used,
-                )
+                free = min(free, int(limit.read_text()) - used)
     return max(free, 0)

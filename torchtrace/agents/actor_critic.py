@@ -13,12 +13,11 @@ from torchtrace.agents.parts.centering import Centering
 from torchtrace.agents.parts.distributions import Categorical, Gaussian
 from torchtrace.agents.parts.traces import TraceOptions, Traces
 from torchtrace.nets.bodies import GaussianHead
-from torchtrace.nets.memory import Followed, has_memory
+from torchtrace.nets.memory import WithHead, has_memory
 from torchtrace.nets.network import Weights
 from torchtrace.optim.functional import TraceState
 from torchtrace.options import Positive, Real, Schedule, with_defaults
 from torchtrace.policies import Softmax
-from torchtrace.returns.recursion import Rewards
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 
@@ -75,7 +74,7 @@ class ActorCritic(Agent):
             # A continuous action takes a mean and a deviation for each entry.
             actor = options.net.build(task, 2 * task.actions)
             head = GaussianHead(bounded=task.action.is_bounded)
-            actor = (Followed if has_memory(actor) else nn.Sequential)(actor, head)
+            actor = (WithHead if has_memory(actor) else nn.Sequential)(actor, head)
         self.network, self.critic = self.add_network("network", actor), self.add_network("critic", 1)
         # A Dutch trace corrects for a changing prediction, and an actor makes none.
         self.actor_traces = Traces(
@@ -92,9 +91,7 @@ class ActorCritic(Agent):
     def step(self, state: State, numbers: ActorCriticOptions, now: Now) -> tuple[State, Tensor, Metrics]:
         next_value, active = self.critic(state.weights, now.obs)[:, 0], ~now.first
         value, critic_grads = self.critic.gradients(state.weights, state.obs)
-        td_error = (
-            Rewards(reward=now.reward, terminated=now.terminated).one_step(next_value, numbers.gamma) - value
-        )
+        td_error = now.one_step(next_value, numbers.gamma) - value
         td_error = td_error - numbers.recenter(td_error, active)
         bonus = numbers.entropy * td_error.sign()
         _, actor_grads = self.network.gradients(
@@ -130,11 +127,9 @@ class ActorCritic(Agent):
         return Softmax()(outputs, mask)
 
     def best_action(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return (
-            super().best_action(outputs, mask)
-            if self.task.action.categorical
-            else outputs[:, : self.task.actions]
-        )
+        if self.task.action.categorical:
+            return super().best_action(outputs, mask)
+        return outputs[:, : self.task.actions]
 
     def gauges(self, state: State) -> dict[str, float]:
         return {"traces/trace_norm": self.critic_traces.norm(state.critic_traces)}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from torchtrace._checks import Scalar
 from torchtrace._nest import Nest, leaves, map_leaves
 from torchtrace.draws import Random
 from torchtrace.errors import UsageError
@@ -15,6 +16,7 @@ from torchtrace.nets.network import Network, Weights
 from torchtrace.nets.precision import use_bfloat16
 from torchtrace.options import Fraction, Options, Schedule, without_effect
 from torchtrace.policies import Greedy, masked
+from torchtrace.returns.recursion import Rewards
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task, TimeStep
 
@@ -106,6 +108,10 @@ class Now(NamedTuple):
     def ended(self) -> Tensor:
         """The observation is an episode's last, and the action chosen for it is ignored."""
         return self.terminated | self.truncated
+
+    def one_step(self, next_value: Tensor, gamma: Scalar) -> Tensor:
+        """The target r + γv′, with nothing bootstrapped after a termination."""
+        return Rewards(reward=self.reward, terminated=self.terminated).one_step(next_value, gamma)
 
 
 class Update(NamedTuple):

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from torchtrace import returns
-from torchtrace._arrays import put
+from torchtrace._arrays import put, take
 from torchtrace._nest import Nest
 from torchtrace.agents.base import Now, Update
 from torchtrace.agents.parts import metrics
-from torchtrace.agents.parts.queue import Horizon, Queue, rows_of
+from torchtrace.agents.parts.queue import Horizon, Queue
 from torchtrace.agents.parts.traces import RuleChoice, Traces
 from torchtrace.agents.prediction import Prediction, PredictionOptions
 from torchtrace.errors import UsageError
@@ -22,6 +22,7 @@ from torchtrace.spaces import Task
 
 # The longest episode for the online λ-return: this one already takes half a million updates.
 _ONLINE_LIMIT = 1000
+_READ_BY_GOALS = ("reward", "value", "ratio", "next_value", "terminated")
 
 
 class ForwardOptions(Horizon, PredictionOptions, RuleChoice):
@@ -116,9 +117,8 @@ class ForwardPrediction(Prediction):
         value, (action, ratio) = self.network(state.weights, now.obs)[:, 0], self.choose(numbers, now)
         reward = now.reward
         if numbers.centering:
-            reward = reward - numbers.recenter(
-                reward + numbers.gamma * value - state.value, state.ratio * ~now.first
-            )
+            td_error = reward + numbers.gamma * value - state.value
+            reward = reward - numbers.recenter(td_error, state.ratio * ~now.first)
         step = dict(obs=state.obs, value=state.value, ratio=state.ratio, reward=reward, next_value=value)
         queue = state.queue.pushed(
             step | {"terminated": now.terminated, "goal": self.zeros(2)}, now, numbers.horizon
@@ -138,7 +138,7 @@ class ForwardPrediction(Prediction):
     def plan(self, state: State, numbers: ForwardOptions) -> tuple[State, Metrics]:
         queue, env = state.queue, state.queue.next_env()
         rows = queue.window_rows(None)
-        goals = self.goals(rows_of({key: queue.steps[key] for key in _NUMBERS}, rows), numbers)
+        goals = self.goals(take({key: queue.steps[key] for key in _READ_BY_GOALS}, rows), numbers)
         queue = queue._replace(steps=queue.steps | {"goal": put(queue.steps["goal"], rows, goals)})
         state = state._replace(queue=queue, planned=state.planned.index_put((env,), queue.ready[env]))
         if state.episode_start is None:
@@ -150,11 +150,11 @@ class ForwardPrediction(Prediction):
     def fit(self, state: State, numbers: ForwardOptions) -> tuple[State, Metrics]:
         rows, steps = state.queue.window_rows(numbers.horizon or 1), state.queue.steps
         if numbers.horizon:
-            window = rows_of({key: steps[key] for key in _NUMBERS}, rows)
+            window = take({key: steps[key] for key in _READ_BY_GOALS}, rows)
             target, weight = self.goals(window | {"truncated": rows == rows[-1]}, numbers)[0]
         else:
-            target, weight = rows_of(steps["goal"], rows)[0]
-        value, grads = self.network.gradients(state.weights, rows_of(steps["obs"], rows[:1]))
+            target, weight = take(steps["goal"], rows)[0]
+        value, grads = self.network.gradients(state.weights, take(steps["obs"], rows[:1]))
         weights, rule = self.rule.step(
             state.weights,
             state.rule,
@@ -164,12 +164,8 @@ class ForwardPrediction(Prediction):
             done=True,
             active=True,
         )
-        return state._replace(weights=weights, rule=rule, queue=state.queue.popped()), metrics.errors(
-            target - value, value
-        )
-
-
-_NUMBERS = ("reward", "value", "ratio", "next_value", "terminated")
+        logged = metrics.errors(target - value, value)
+        return state._replace(weights=weights, rule=rule, queue=state.queue.popped()), logged
 
 
 class NStepTD(ForwardPrediction):

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchtrace._arrays import put
+from torchtrace._arrays import put, take
 from torchtrace._nest import Nest
 from torchtrace.agents.base import Agent, Now, Update
 from torchtrace.agents.parts.descent import Descent, DescentState
-from torchtrace.agents.parts.queue import Queue, rows_of
+from torchtrace.agents.parts.queue import Queue
 from torchtrace.agents.parts.windows import Fit, WindowOptions, window_gradients
 from torchtrace.nets.memory import Recall
 from torchtrace.nets.network import Weights
@@ -37,8 +37,7 @@ class OnlineControl(Agent):
         self.network = self.add_network("network", task.actions)
         self.descent = Descent(self.network, options)
         self.episode_limit, self.is_compilable = options.episode_limit, options.n is not None
-        is_eager = lambda state: not (state.optimizer and self.is_compilable)  # noqa: E731
-        self.updates = (Update(lambda state, _: state.queue.is_due(), self.fit, is_eager),)
+        self.updates = (Update(lambda state, _: state.queue.is_due(), self.fit, self.fits_eagerly),)
 
     def init(self) -> State:
         obs = self.blank_raw()
@@ -59,6 +58,9 @@ class OnlineControl(Agent):
         queue = state.queue.pushed(step, now, numbers.n)
         return state._replace(queue=queue, obs=obs, action=action), action, {}
 
+    def fits_eagerly(self, state: State) -> bool:
+        return not (state.optimizer and self.is_compilable)
+
     def end_episodes(self, state: State) -> State:
         queue = state.queue
         steps = queue.steps | {"truncated": put(queue.steps["truncated"], queue.last_rows(), True)}
@@ -66,17 +68,18 @@ class OnlineControl(Agent):
 
     def fit(self, state: State, numbers: WindowOptions) -> tuple[State, Metrics]:
         rows = state.queue.window_rows(numbers.n)
-        first, window = rows_of(state.queue.steps, rows[:1]), rows_of(state.queue.steps, rows[None])
-        next_inputs = numbers.preprocess(rows_of(state.queue.steps["next_obs"], rows))
+        first, window = take(state.queue.steps, rows[:1]), take(state.queue.steps, rows[None])
+        next_inputs = numbers.preprocess(take(state.queue.steps["next_obs"], rows))
         next_q = self.network(state.weights, next_inputs)[None]
         path = Trajectory(
             reward=numbers.scaled(window["reward"]),
             next_q=next_q,
             next_pi=numbers.target_probabilities(next_q, window["next_mask"]),
-            **{
-                name: window[name]
-                for name in ("terminated", "truncated", "next_action", "next_mu", "next_mask")
-            },
+            terminated=window["terminated"],
+            truncated=window["truncated"],
+            next_action=window["next_action"],
+            next_mu=window["next_mu"],
+            next_mask=window["next_mask"],
         )
         inputs = numbers.preprocess(first["obs"])
         fit = Fit(numbers, first["action"][:, None])

@@ -16,7 +16,6 @@ from torchtrace.nets.network import Weights
 from torchtrace.optim.functional import TraceState
 from torchtrace.options import Fraction, without_effect
 from torchtrace.policies import Fixed, sample, select_action
-from torchtrace.returns.recursion import Rewards
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 
@@ -46,13 +45,13 @@ class PredictionOptions(Centering):
 
     def policies(self, actions: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """The behaviour policy's probabilities, and the target policy's."""
-        uniform = torch.full((actions,), 1 / actions, device=device)
-        behaviour = (
-            uniform if self.behaviour_probs is None else torch.as_tensor(self.behaviour_probs, device=device)
-        )
-        return behaviour, behaviour if self.target_probs is None else torch.as_tensor(
-            self.target_probs, device=device
-        )
+        if self.behaviour_probs is None:
+            behaviour = torch.full((actions,), 1 / actions, device=device)
+        else:
+            behaviour = torch.as_tensor(self.behaviour_probs, device=device)
+        if self.target_probs is None:
+            return behaviour, behaviour
+        return behaviour, torch.as_tensor(self.target_probs, device=device)
 
 
 class Prediction(Agent):
@@ -142,9 +141,7 @@ class TracePrediction(Prediction):
     def step(self, state: State, numbers: TracePredictionOptions, now: Now) -> tuple[State, Tensor, Metrics]:
         next_value, (action, ratio) = self.network(state.weights, now.obs)[:, 0], self.choose(numbers, now)
         value, grads = self.network.gradients(state.weights, state.obs)
-        td_error = (
-            Rewards(reward=now.reward, terminated=now.terminated).one_step(next_value, numbers.gamma) - value
-        )
+        td_error = now.one_step(next_value, numbers.gamma) - value
         td_error = td_error - numbers.recenter(td_error, state.ratio * ~now.first)
         corrected = state.ratio * td_error
         if numbers.trace == "dutch":

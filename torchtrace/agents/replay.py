@@ -162,11 +162,8 @@ class ReplayControl(Agent):
             priorities = priorities.with_masses(nodes, priorities.highest * active)
         action, mu = numbers.choose(self.network(state.weights, now.obs), now.mask)
         memory = now.obs.memory["network"] if self.network.has_memory else None
-        return (
-            state._replace(ring=ring, priorities=priorities, memory=memory, action=action, mu=mu),
-            action,
-            {},
-        )
+        state = state._replace(ring=ring, priorities=priorities, memory=memory, action=action, mu=mu)
+        return state, action, {}
 
     def is_fit_due(self, state: State, numbers: ReplayOptions) -> Tensor:
         return _next_update(state, numbers) <= state.ring.added
@@ -175,7 +172,8 @@ class ReplayControl(Agent):
         step = _next_update(state, numbers)
         target, batch = self._refreshed(state, numbers, step - 1), self._sample(state, numbers)
         if self.network.has_memory:
-            fitted = sequence_gradients((self.network, self.target), (state.weights, target), numbers, batch)
+            pairs = (self.network, self.target), (state.weights, target)
+            fitted = sequence_gradients(*pairs, numbers, batch, double_q=numbers.double_q)
         else:
             fitted = self._window_gradients(state.weights, target, numbers, batch)
         grads, td_error, logged = fitted

@@ -56,7 +56,7 @@ class EmphaticTD(Prediction):
         value, grads = self.network.gradients(state.weights, state.obs)
         # A first time step has no transition, so it clears the trace and F.
         ratio, emphasis = state.ratio * ~now.first, numbers.lam + (1 - numbers.lam) * state.follow_on
-        td_error = now.reward + numbers.gamma * next_value.masked_fill(now.terminated, 0) - value
+        td_error = now.one_step(next_value, numbers.gamma) - value
         td_error = td_error - numbers.recenter(td_error, ratio)
         trace = weighted(
             (ratio * numbers.gamma * numbers.lam, state.trace), (ratio * emphasis, grads), decays=True

@@ -44,7 +44,7 @@ class QRC(Agent):
         value, grads = self.network.gradients(state.weights, state.obs, select_action, state.action)
         h = self.correction.h.gradients(state.weights, state.obs, select_action, state.action)
 
-        td_error = now.reward + numbers.gamma * best.masked_fill(now.terminated, 0) - value
+        td_error = now.one_step(best, numbers.gamma) - value
         td_error = td_error - numbers.recenter(td_error, ~now.first)
         transition = Transition(td_error, grads, next_grads, h, carry=state.was_greedy)
         weights, correction = self.correction.step(state.weights, state.correction, numbers, now, transition)

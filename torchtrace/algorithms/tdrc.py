@@ -36,7 +36,7 @@ class TDRC(Prediction):
         value, grads = self.network.gradients(state.weights, state.obs)
         h = self.correction.h.gradients(state.weights, state.obs)
 
-        td_error = now.reward + numbers.gamma * next_value.masked_fill(now.terminated, 0) - value
+        td_error = now.one_step(next_value, numbers.gamma) - value
         td_error = td_error - numbers.recenter(td_error, state.ratio * ~now.first)
         transition = Transition(td_error, grads, next_grads, h, ratio=state.ratio)
         weights, correction = self.correction.step(state.weights, state.correction, numbers, now, transition)

@@ -31,9 +31,8 @@ def populations(members: Sequence[Member], launcher: Any) -> list[list[RunFolder
     """``launcher`` is its config. No result depends on the grouping, so it may suit the number of workers."""
     kinds: dict[Any, list[Member]] = {}
     for member in members:
-        kinds.setdefault((member.config.structure(), _size(member, len(members), launcher)), []).append(
-            member
-        )
+        kind = member.config.structure(), _size(member, len(members), launcher)
+        kinds.setdefault(kind, []).append(member)
     return [
         [member.folder for member in alike[start : start + size]]
         for (_, size), alike in kinds.items()

@@ -185,9 +185,10 @@ def _annotated(request: Request) -> str:
             if isinstance(value, dict) and value and not prefix:
                 found += [f"{key}:", *lines(value, f"{key}.")]
             else:
-                text = yaml.safe_dump({key: value}, default_flow_style=True, width=10**6, allow_unicode=True)[
-                    1:-2
-                ]
+                braced = yaml.safe_dump(
+                    {key: value}, default_flow_style=True, width=10**6, allow_unicode=True
+                )
+                text = braced.removeprefix("{").removesuffix("}\n")
                 source = request.sources.get(f"{prefix}{key}", "default")
                 found.append(f"{'  ' * bool(prefix) + text:<36}  # {source}")
         return found

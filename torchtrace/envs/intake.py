@@ -15,6 +15,7 @@ from torchtrace.spaces import Field, Task, TimeStep
 
 # Up to this size, Python sums an array's entries sooner than NumPy starts.
 _SMALL = 32
+_FLAGS = np.dtype(bool)
 
 
 def blank_timestep(task: Task, rows: int) -> TimeStep:
@@ -94,7 +95,7 @@ def _field_writer(name: str, field: Field, cell: NDArray[Any]) -> Callable[[Any]
         if type(value) is int and value in states:
             cell[()] = value
             return
-        if type(value) is np.ndarray and value.shape == shape and value.dtype is dtype:
+        if type(value) is np.ndarray and value.shape == shape and value.dtype in (dtype, _FLAGS):
             cell[...] = value
         else:
             _convert(name, value, cell)

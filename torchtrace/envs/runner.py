@@ -1,5 +1,6 @@
 """Steps one environment, resets it as its episodes end, and records the episodes."""
 
+import math
 import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -57,7 +58,7 @@ class Runner:
                 "env: step must return (obs, reward, terminated, truncated, info), as in Gymnasium"
             )
         obs, reward, terminated, truncated, info = result
-        if type(reward) is not float or reward - reward:
+        if type(reward) is not float or not math.isfinite(reward):
             reward = as_number("the reward", reward)
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)

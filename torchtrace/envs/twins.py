@@ -12,7 +12,7 @@ from torchtrace.envs.table import Table
 from torchtrace.envs.tensor import TensorEnv
 
 _HARMLESS = (OwnReturn, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit)
-# By the class's own name, since a subclass may change anything. With each, the settings that it leaves out.
+# By the class's own name, since a subclass may change anything. With each twin, the settings it assumes.
 _TWINS: dict[str, tuple[Callable[[Any], TensorEnv], dict[str, Any]]] = {
     "classic_control.cartpole.CartPoleEnv": (classic.CartPole, {"kinematics_integrator": "euler"}),
     "classic_control.acrobot.AcrobotEnv": (classic.Acrobot, {"book_or_nips": "book", "torque_noise_max": 0}),
@@ -46,10 +46,11 @@ def find_twin(env: Env, *, trusts_tables: bool) -> TensorEnv:
             raise NoTwinError(f"{kind.__name__} overrides step or reset")
         return inner
     if known := _TWINS.get(f"{kind.__module__}.{kind.__name__}".removeprefix("gymnasium.envs.")):
-        for name, value in known[1].items():
+        twin, settings = known
+        for name, value in settings.items():
             if getattr(inner, name, value) != value:
                 raise NoTwinError(f"its {name} is not {value!r}")
-        return known[0](inner)
+        return twin(inner)
     if trusts_tables and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib"):
         return Table(inner)
     raise NoTwinError(f"{kind.__name__} is not a TensorEnv, and has no P and initial_state_distrib")

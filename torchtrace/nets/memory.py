@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torchtrace._nest import Nest, leaves, map_leaves
+from torchtrace._nest import Nest, leaves, map_leaves, with_leaves
 
 
 class Recall(NamedTuple):
@@ -46,8 +46,7 @@ def unroll(step: Callable[..., Any], inputs: Nest, memory: Nest, restarts: Resta
     for time, parts in enumerate(zip(*columns, strict=True)):
         if restarts.flags is not None:
             memory = replaced(memory, restarts.flags[:, time], restarts.fresh)
-        each = iter(parts)
-        output, memory = step(map_leaves(lambda _, each=each: next(each), inputs), memory)
+        output, memory = step(with_leaves(inputs, list(parts)), memory)
         outputs.append(output)
     return torch.stack(outputs, 1), memory
 
@@ -96,7 +95,7 @@ class Recurrent(nn.Module):
         return self.head(torch.cat([features, recalled.flatten(0, 1)], -1)).unflatten(0, shape), memory
 
 
-class Followed(nn.Sequential):
+class WithHead(nn.Sequential):
     """A network with memory, and then a layer without."""
 
     def forward(self, obs: Nest, memory: Nest = None) -> tuple[Tensor, Nest]:

@@ -118,11 +118,7 @@ def _add(groups: dict[str, Group], folder: RunFolder, name: str, metric: str | N
     if seed in group.runs:
         return uncounted("repeated", f"seed {seed} of these options is already counted")
     own = Score.in_summary(summary)
-    # A prediction run's return is that of a fixed policy, and says nothing of its learning.
-    usual = (
-        own.tag if own.name == "rms_error" else "losses/td_error" if values["agent"] == "prediction" else None
-    )
-    tag = metric or usual or ("charts/reward_rate" if own.name == "reward_rate" else TRAINING_RETURN)
+    tag = metric or _curve_tag(own, values["agent"])
     curve = read_curve(folder, tag, options["steps"], summary["steps"])
     score = own.value
     if metric or tag == "losses/td_error":
@@ -131,6 +127,14 @@ def _add(groups: dict[str, Group], folder: RunFolder, name: str, metric: str | N
         return uncounted("not logged", f"it has no {own.name}")
     group.metric, group.curve_tag, group.runs[seed] = own.name, tag, Finished(float(score), curve, name)
     return None
+
+
+def _curve_tag(score: Score, agent: str) -> str:
+    if score.name == "rms_error":
+        return score.tag
+    if agent == "prediction":  # its return is that of a fixed policy, and says nothing of its learning
+        return "losses/td_error"
+    return "charts/reward_rate" if score.name == "reward_rate" else TRAINING_RETURN
 
 
 def _labelled(groups: list[Group]) -> list[Group]:

@@ -57,10 +57,8 @@ def run_rows(groups: list[Group]) -> list[Row]:
     keys, rows = label_keys(groups), []
     for group in groups:
         entries = [(seed, "finished", run.score, run.mean, run.folder) for seed, run in group.runs.items()]
-        for entry in sorted(
-            [*entries, *((seed, p.status, None, None, p.run) for seed, p in group.uncounted)],
-            key=itemgetter(0),
-        ):
+        others = [(seed, problem.status, None, None, problem.run) for seed, problem in group.uncounted]
+        for entry in sorted([*entries, *others], key=itemgetter(0)):
             own = dict(zip(("seed", "status", "score", "curve_mean", "folder"), entry, strict=True))
             rows.append({key: group.label.get(key) for key in keys} | {"metric": group.metric} | own)
     return rows
@@ -83,11 +81,9 @@ def _columns(found: Estimate, name: str = "iqm") -> Row:
 
 
 def _lines(rows: list[Row]) -> list[list[Any]]:
-    return (
-        [list(rows[0]), *(["" if cell is None else cell for cell in row.values()] for row in rows)]
-        if rows
-        else []
-    )
+    if not rows:
+        return []
+    return [list(rows[0]), *(["" if cell is None else cell for cell in row.values()] for row in rows)]
 
 
 def _table(rows: list[Row]) -> str:

@@ -7,6 +7,7 @@ Equation numbers are those of Sutton & Barto, Reinforcement Learning: An Introdu
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -66,24 +67,13 @@ def compound_return(
     time_dim: int = -1,
 ) -> Tensor:
     """Σ w_n G_{t:t+n} (section 12.1). ``weights`` maps each n to its share, as in ``{2: 0.5, 4: 0.5}``."""
-    if not all(share > 0 for share in weights.values()) or not math.isclose(
-        sum(weights.values()), 1, rel_tol=1e-6
-    ):
+    shares = weights.values()
+    if not (all(share > 0 for share in shares) and math.isclose(sum(shares), 1, rel_tol=1e-6)):
         raise ValueError(f"weights must be positive and sum to 1, got {dict(weights)}")
-    parts = [
-        share
-        * n_step_return(
-            reward,
-            next_value,
-            terminated=terminated,
-            truncated=truncated,
-            time_dim=time_dim,
-            gamma=gamma,
-            n=n,
-        )
-        for n, share in weights.items()
-    ]
-    return torch.stack(parts).sum(0)
+    within = partial(
+        n_step_return, reward, next_value, terminated=terminated, truncated=truncated, time_dim=time_dim
+    )
+    return torch.stack([share * within(gamma=gamma, n=n) for n, share in weights.items()]).sum(0)
 
 
 def gae(

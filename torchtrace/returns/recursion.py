@@ -129,10 +129,8 @@ def _backwards(offset: Tensor, factor: Tensor, last: Tensor, stop: Tensor) -> Te
     """The plain form, which for a short window is also the one that compiles best."""
     y = [last[..., -1]]
     for t in reversed(range(last.shape[-1] - 1)):
-        y.insert(
-            0,
-            torch.where(stop[..., t], last[..., t], offset[..., t] + _cutting_product(factor[..., t], y[0])),
-        )
+        carried = offset[..., t] + _cutting_product(factor[..., t], y[0])
+        y.insert(0, torch.where(stop[..., t], last[..., t], carried))
     return torch.stack(y, -1)
 
 

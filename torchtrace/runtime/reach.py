@@ -94,8 +94,7 @@ def _look_into_function(function: FunctionType, names: set[str]) -> Iterator[Pla
     yield "", getattr(function, "__wrapped__", None)
     if _package(function.__globals__.get("__name__", "")) in _LIBRARIES:
         return
-    mentioned = _mentioned(function.__code__)
-    names |= mentioned
+    names |= _mentioned(function.__code__)
     yield from _named("", function.__globals__, _globals_of(function.__code__))
     yield function.__name__, (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

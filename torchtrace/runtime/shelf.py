@@ -75,9 +75,8 @@ class Shelf:
         built = build()
         if built is not None:
             run, graph, _ = built
-            places: dict[Tensor, Any] = {
-                t: (names, torch.zeros_like(t)) for names, t in totals.items()
-            } | tensors
+            places: dict[Tensor, Any] = {t: (names, torch.zeros_like(t)) for names, t in totals.items()}
+            places |= tensors
             # A large constant may come from an array or a list that is too long to be compared.
             if all(tensor in places or tensor.numel() <= LONGEST for tensor in graph.inputs):
                 if len(self._kept) == _MOST_KEPT:

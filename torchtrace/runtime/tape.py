@@ -117,13 +117,10 @@ def _reusable(entry: _Entry, spent: set[Any]) -> Tensor | None:
     operands, result = [arg for arg in entry.args if isinstance(arg, Tensor)], entry.result
     if not works_in_place(entry.operation) or result.untyped_storage().nbytes() != result.nbytes:
         return None
+    layout = result.shape, result.stride(), result.dtype
     for operand in operands:
         storage = operand.untyped_storage()
-        is_alike = (operand.shape, operand.stride(), operand.dtype) == (
-            result.shape,
-            result.stride(),
-            result.dtype,
-        )
+        is_alike = (operand.shape, operand.stride(), operand.dtype) == layout
         is_alone = sum(other.untyped_storage() is storage for other in operands) == 1
         if storage in spent and is_alike and is_alone and storage.nbytes() == result.nbytes:
             return operand

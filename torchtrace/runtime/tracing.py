@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from torchtrace._arrays import FUSING, holding
-from torchtrace._nest import Nest, leaves, map_leaves
+from torchtrace._nest import Nest, leaves
 from torchtrace.runtime.effects import memory, written
 from torchtrace.runtime.functions import Functions
 from torchtrace.runtime.passes import improve
@@ -111,11 +111,9 @@ def _shape_of(result: Nest) -> Nest:
     """Zeros for its leaves, with its dicts in their own order."""
     if isinstance(result, dict):
         return {key: _shape_of(value) for key, value in result.items()}
-    return (
-        getattr(result, "_make", tuple)(map(_shape_of, result))
-        if isinstance(result, tuple)
-        else map_leaves(lambda _: 0, result)
-    )
+    if isinstance(result, tuple):
+        return getattr(result, "_make", tuple)(map(_shape_of, result))
+    return None if result is None else 0
 
 
 def _lift_tensors(module: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[Tensor]]:

@@ -64,17 +64,12 @@ class Score(NamedTuple):
 
 def true_values(agent: Agent, env: Env) -> TrueValues | None:
     """Observations and their values, for prediction in an environment that knows them."""
-    options, knows = agent.options, hasattr(env.unwrapped, "true_values")
-    # Centred values differ from the true ones by a constant.
-    if (
-        not isinstance(agent, Prediction)
-        or not knows
-        or options.wrappers
-        or options.feedback
-        or options.centering
-    ):
+    options, solve = agent.options, getattr(env.unwrapped, "true_values", None)
+    if solve is None or not isinstance(agent, Prediction):
         return None
-    solve: Any = env.unwrapped.true_values  # type: ignore[attr-defined]
+    # Centred values differ from the true ones by a constant.
+    if options.wrappers or options.feedback or options.centering:
+        return None
     policy = agent.target_policy.double().numpy()
     if agent.followed:
         obs = torch.as_tensor(solve(policy / policy.sum(), options.gamma)[0], device=agent.device)

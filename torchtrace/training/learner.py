@@ -218,18 +218,17 @@ class Learner:
         if self._twins and envs:
             envs, raw = self._twins.step(envs, state.action)
         steps, scale = state.steps + (~raw.first).sum(), state.reward_scale
+        if scale and state.reward_rate:
+            scale = scale.centered(raw.reward, raw.first)
+        elif scale:
+            scale = scale.updated(raw.reward, raw.first, options.gamma)
         state = state._replace(
             envs=envs,
             episodes=envs and state.episodes and state.episodes.noted(envs, self._infos(envs), steps),
             steps=steps,
             progress=torch.maximum(state.progress, steps / options.steps),
             moments=self.preprocess.updated(state.moments, raw.obs),
-            reward_scale=scale
-            and (
-                scale.centered(raw.reward, raw.first)
-                if state.reward_rate
-                else scale.updated(raw.reward, raw.first, options.gamma)
-            ),
+            reward_scale=scale,
         )
         numbers = self._inputs(state)
         if state.reward_rate:
@@ -239,26 +238,12 @@ class Learner:
         )
         now = Now(obs, raw.mask, numbers.scaled(raw.reward), raw.terminated, raw.truncated, raw.first, raw)
         result = self.agent.step(state.agent, numbers, now)
-        if not (
-            isinstance(result, tuple) and [isinstance(v, Tensor) for v in result] == [False, True, False]
-        ):
-            raise TypeError(
-                f"{type(self.agent).__name__}.step must return its state, a tensor of actions, and a dict"
-            )
+        _check_step(self.agent, result, state.action)
         agent_state, action, metrics = result
-        if (
-            action.shape != state.action.shape
-            or action.is_floating_point() != state.action.is_floating_point()
-        ):
-            raise ValueError(
-                f"step must give {state.action.dtype} actions of shape {list(state.action.shape)}, "
-                f"not {action.dtype} of {list(action.shape)}"
-            )
         if self.agent.task.is_continuing or state.reward_rate:
             metrics = metrics | {"charts/reward_rate": (raw.reward, ~raw.first)}
-        return self._next(state._replace(action=action, memory=memory), agent_state, numbers), _with_faults(
-            metrics, numbers
-        )
+        state = state._replace(action=action, memory=memory)
+        return self._next(state, agent_state, numbers), _with_faults(metrics, numbers)
 
     def _update(self, update: Update, state: State) -> tuple[State, Metrics]:
         numbers = self._inputs(state)
@@ -292,12 +277,22 @@ class Learner:
         )
 
 
+def _check_step(agent: Agent, result: Any, usual: Tensor) -> None:
+    """A user's agent should get an error that names the rule that it breaks."""
+    if not (isinstance(result, tuple) and [isinstance(v, Tensor) for v in result] == [False, True, False]):
+        raise TypeError(f"{type(agent).__name__}.step must return its state, a tensor of actions, and a dict")
+    action = result[1]
+    if action.shape != usual.shape or action.is_floating_point() != usual.is_floating_point():
+        raise ValueError(
+            f"step must give {usual.dtype} actions of shape {list(usual.shape)}, "
+            f"not {action.dtype} of {list(action.shape)}"
+        )
+
+
 def _has_an_empty_dict(state: Any) -> bool:
-    return (
-        any(map(_has_an_empty_dict, state))
-        if isinstance(state, tuple)
-        else isinstance(state, dict) and not state
-    )
+    if isinstance(state, tuple):
+        return any(map(_has_an_empty_dict, state))
+    return isinstance(state, dict) and not state
 
 
 def _with_faults(metrics: Metrics, numbers: Config) -> Metrics:

@@ -58,7 +58,7 @@ class Queue(NamedTuple):
         """With the step that led to ``now``."""
         goes_on, envs = ~now.first, torch.arange(len(now.first), device=now.first.device)
         rows, stored = self._rows(self.stored * goes_on, envs), (self.stored + 1) * goes_on
-        steps = map_leaves(lambda held, new: put(held, rows, new), self.steps, step)
+        steps = put(self.steps, rows, step)
         waiting = 0 if n is None else (stored - (n - 1)).clamp(min=0)
         return Queue(steps, self.learned * goes_on, torch.where(now.ended, stored, waiting), stored)
 
@@ -91,7 +91,3 @@ class Queue(NamedTuple):
 
     def _rows(self, times: Tensor, envs: Tensor) -> Tensor:
         return (times * len(self.stored) + envs) % len(leaves(self.steps)[0])
-
-
-def rows_of(steps: Nest, rows: Tensor) -> Nest:
-    return map_leaves(lambda held: take(held, rows), steps)

@@ -1,7 +1,5 @@
 """Fitting a network with memory at every step of stored sequences (Kapturowski et al., 2019)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -19,8 +17,10 @@ _SHARE_OF_LARGEST = 0.9
 def sequence_gradients(
     networks: tuple[Network, Network],
     weights: tuple[Weights, Weights],
-    numbers: Any,
+    numbers: WindowOptions,
     batch: Batch,
+    *,
+    double_q: bool,
 ) -> tuple[Weights, Tensor, Metrics]:
     """As ``window_gradients``, with a priority for each sequence. The pairs are online, and then target."""
     obs = map_leaves(lambda first, rest: torch.cat([first[:, None], rest], 1), batch.obs, batch.next_obs)
@@ -28,19 +28,18 @@ def sequence_gradients(
     memories = [_burnt_in(*pair, numbers, batch) for pair in zip(networks, weights, strict=True)]
     next_q = networks[1].unroll(weights[1], inputs, memories[1])[0][:, 1:]
     action = torch.cat([batch.action[:, None], batch.next_action[:, :-1]], 1)
-    options: WindowOptions = numbers
-    fit = Fit(options, action, batch.weights[:, None], valid)
+    fit = Fit(numbers, action, batch.weights[:, None], valid)
 
     def loss(q: Tensor) -> Tensor:
-        online = q[:, 1:].detach() if numbers.double_q else None
-        return fit.loss(q[:, :-1], batch.with_values(next_q, options.target_probabilities, online))
+        online = q[:, 1:].detach() if double_q else None
+        return fit.loss(q[:, :-1], batch.with_values(next_q, numbers.target_probabilities, online))
 
     grads = networks[0].loss_gradients(weights[0], inputs, loss, memory=memories[0])[1]
     sizes = fit.td_error.abs() * valid
     return grads, (sizes.sum(1) / valid.sum(1)).lerp(sizes.amax(1), _SHARE_OF_LARGEST), fit.metrics
 
 
-def _burnt_in(network: Network, weights: Weights, numbers: Any, batch: Batch) -> Nest:
+def _burnt_in(network: Network, weights: Weights, numbers: WindowOptions, batch: Batch) -> Nest:
     """The memory before each sequence: the acting network's, some steps earlier, run on by this network."""
     if batch.history is None:
         return batch.extras

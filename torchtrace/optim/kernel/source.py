@@ -13,8 +13,8 @@ from torchtrace.optim.rule import PER_GROUP, Rule, RuleOptions, Transition, adva
 
 # A row is a stretch of one parameter. ``addresses`` has the gradient, the weights and each vector of
 # state for every parameter, then the scalars and the count of steps. ``numbers`` has each field of the
-# transition and each per-stream option for every stream,
-# the first group's options, and then every group's own.
+# transition and each per-stream option for every stream, the first group's options, and then every
+# group's own.
 _KERNEL = """
 def kernel(first_stage, last_stage, first_row, last_row, streams, rows, addresses, numbers, sums):
     params, result = rows[-1, 0] + 1, len(rows)
