@@ -65,7 +65,10 @@ def test_auto_explains_once_and_runs_eagerly(function, reason, monkeypatch, tmp_
 
 
 def test_the_rewrites_keep_every_result():
-    def step(a, b, wide, batch, column, row):
+    filters = torch.randn(16, 3, 3, 7, requires_grad=True)
+
+    def step(a, b, wide, batch, column, row, images):
+        features = torch.conv2d(images.movedim(-1, 1), filters.movedim(-1, 1))
         outer = (column * row).t()
         hidden = torch.nn.functional.layer_norm(a @ b, [40])
         products = [
@@ -76,12 +79,40 @@ def test_the_rewrites_keep_every_result():
             (a.T * 2).T[:, :7] @ b[:7],
             (wide.T * 3) @ (wide + 1)[:, 20:],
             batch @ batch.mT,
+            features,
+            *torch.autograd.grad(features.square().mean(), filters),
         ]
         return (*products, (outer * outer).sum(), hidden * wide[3, 4] * a.amax(1, keepdim=True)[:, :1])
 
-    shapes = [(36, 18), (18, 40), (48, 50), (3, 20, 30), (64, 1), (1, 80)]
+    shapes = [(36, 18), (18, 40), (48, 50), (3, 20, 30), (64, 1), (1, 80), (12, 6, 5, 7)]
     args = [torch.randn(shape) for shape in shapes]
     torch.testing.assert_close(CompiledStep(step)(*args), step(*args), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options", "is_rewritten"),
+    [
+        ((16, 4, 10, 10), (16, 3, 3), {}, True),
+        ((6, 7, 9, 5), (5, 2, 4), {}, True),
+        ((1, 3, 4, 4), (8, 4, 4), {}, True),
+        ((4, 4, 10, 10), (16, 3, 3), {"padding": 1}, False),
+        ((4, 4, 10, 10), (16, 3, 3), {"stride": 2}, False),
+        ((4, 4, 10, 10), (16, 3, 3), {"dilation": 2}, False),
+        ((4, 4, 10, 40), (16, 3, 3), {}, False),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_a_rewritten_convolution_is_torchs_own(shape, filters, options, is_rewritten, layout):
+    images = torch.randn(shape).contiguous(memory_format=layout)
+    weight = torch.randn(*filters, shape[1], requires_grad=True)
+
+    def step():
+        result = torch.conv2d(images, weight.movedim(-1, 1), **options)
+        return result, *torch.autograd.grad(result.square().sum(), weight)
+
+    graph = trace(step)
+    assert ("convolution" not in graph.module.code) == is_rewritten
+    torch.testing.assert_close(graph.module(*graph.inputs), list(step()), rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -112,8 +112,9 @@ def test_images_give_the_same_features_with_channels_first_or_last(size):
     torch.testing.assert_close(*features)
 
 
-def test_the_small_image_layer_is_a_convolution():
-    image = torch.rand(2, 4, 10, 10)
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_small_image_layer_is_a_convolution(count):
+    image = torch.rand(count, 4, 10, 10)
     features = ImageFeatures(Field(*[np.zeros((4, 10, 10))] * 2), layer_norm=False)
     layer = features.layers[1]
     expected = torch.conv2d(image, layer.weight.view(16, 3, 3, 4).movedim(-1, 1), layer.bias).relu()

@@ -32,7 +32,8 @@ class ImageFeatures(nn.Module):
         if min(height, width) < _SMALLEST_FOR_NATURE:
             side = min(3, height, width)
             output = [height - side + 1, width - side + 1, 16]
-            layers += [_Patches(side), nn.Linear(channels * side**2, 16), *activation(output, layer_norm)]
+            # Saved weights are named for their places, so the filters stay second.
+            layers += [nn.Identity(), _SmallFilters(channels, 16, side), *activation(output, layer_norm)]
         else:
             layers.append(_ChannelsFirst())
             for filters, side, stride in _NATURE_LAYERS:
@@ -49,17 +50,25 @@ class ImageFeatures(nn.Module):
         return self.layers(images.reshape(-1, *self._shape).permute(self._order).flatten(3))
 
 
-class _Patches(nn.Module):
-    """With a linear layer, a convolution without the fixed cost that dominates a small one."""
+class _SmallFilters(nn.Linear):
+    """A convolution with the channels last, which is a linear layer on each patch."""
 
-    def __init__(self, side: int) -> None:
-        super().__init__()
+    def __init__(self, channels: int, filters: int, side: int) -> None:
+        super().__init__(channels * side**2, filters)
         self.side = side
 
-    def forward(self, images: Tensor) -> Tensor:
-        side, (_, height, _, channels) = self.side, images.shape
-        strips = images.flatten(2).unfold(2, side * channels, channels)
-        return torch.cat([strips[:, row : height - side + 1 + row] for row in range(side)], -1)
+    def forward(self, input: Tensor) -> Tensor:
+        side, (count, height, _, channels) = self.side, input.shape
+        if count > 1:
+            filters = self.weight.view(-1, side, side, channels)
+            return (
+                nn.functional.conv2d(input.movedim(-1, 1), filters.movedim(-1, 1)).movedim(1, -1) + self.bias
+            )
+        # For one image, the fixed cost of a convolution is more than that of copying the patches.
+        strips = input.flatten(2).unfold(2, side * channels, channels)
+        return super().forward(
+            torch.cat([strips[:, row : height - side + 1 + row] for row in range(side)], -1)
+        )
 
 
 class _ChannelsFirst(nn.Module):

@@ -16,6 +16,7 @@ _LARGEST_FUSED = 1 << (25 if "AMD" in str(torch.cpu.get_capabilities().get("cpu_
 _LARGEST_PLAIN = 1 << 12
 # As many sums at once as keep the multipliers busy, and still fit in the registers.
 _BANDS = 8
+_WIDEST_FUSED = 16
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
@@ -45,6 +46,55 @@ def _banded(left: Tensor, right: Tensor) -> Tensor:
     bands = (left[..., start::count, :, None] for start in range(count))
     sums = [(band[..., 0::2, :] * even + band[..., 1::2, :] * odd).sum(-2) for band in bands]
     return torch.stack(sums, -2).flatten(-3, -2)
+
+
+def _convolution(images: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Any:
+    """With a band for each column of the result. It reads the image itself, and copies no patches."""
+    if bias is not None or not _is_small_convolution(images, weight, *layout):
+        return NotImplemented
+    patches = _patches(images, weight)[..., None]
+    filters = _stored(_even_channels(weight).flatten(2).movedim(0, -1).contiguous())
+    columns = [
+        (column[..., 0::2, :] * filters[:, 0::2] + column[..., 1::2, :] * filters[:, 1::2]).sum((2, 3))
+        for column in patches.unbind(2)
+    ]
+    return torch.stack(columns, 2).movedim(-1, 1)
+
+
+def _convolution_backward(grad: Tensor, images: Tensor, weight: Tensor, _: Any, *options: Any) -> Any:
+    """For a first layer, where only the filters need a gradient."""
+    *layout, wanted = options
+    if list(wanted) != [False, True, False] or not _is_small_convolution(images, weight, *layout):
+        return NotImplemented
+    filters, channels, height, width = weight.shape
+    # A few images at a time, since they then stay in the cache, and Inductor's long sums are slow.
+    groups, bands = (-1, math.gcd(len(images), _BANDS)), 2 * width
+    patches = _patches(images, weight).unflatten(0, groups)[..., None]
+    grad = _stored(grad.movedim(1, -1).contiguous()).unflatten(0, groups)[..., None, None, :]
+    sums = [(patches[..., start::bands, :] * grad).sum((1, 2, 3)) for start in range(bands)]
+    total = torch.stack(sums, 3).sum(0).view(height, width, -1, filters)
+    return None, total[:, :, :channels].permute(3, 2, 0, 1), None
+
+
+def _is_small_convolution(images: Tensor, weight: Tensor, *layout: Any) -> bool:
+    """Only with channels-last filters does torch lay out the result as we do."""
+    stride, padding, dilation, transposed, _, groups = layout
+    is_plain = {*stride, *dilation, groups} == {1} and not any(padding) and not transposed
+    is_small = max(images.shape[1], images.shape[-1]) <= _WIDEST_FUSED
+    has_channels_last = weight.is_contiguous(memory_format=torch.channels_last) and not weight.is_contiguous()
+    return is_plain and is_small and has_channels_last and images.is_cpu and images.dtype == torch.float32
+
+
+def _patches(images: Tensor, weight: Tensor) -> Tensor:
+    """A view: ``[batch, row, column, the patch's row, its columns × channels]``."""
+    pixels, (height, width) = _stored(_even_channels(images).contiguous()), weight.shape[2:]
+    channels = pixels.shape[-1]
+    return pixels.flatten(2).unfold(1, height, 1).unfold(2, width * channels, channels)
+
+
+def _even_channels(tensor: Tensor) -> Tensor:
+    """With the channels last, and a blank one more if they are odd."""
+    return torch.nn.functional.pad(tensor.movedim(1, -1), (0, tensor.shape[1] % 2))
 
 
 def _stored(tensor: Tensor) -> Tensor:
@@ -96,6 +146,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _linear,
+    aten.convolution.default: _convolution,
+    aten.convolution_backward.default: _convolution_backward,
     aten.index_select.default: _gathered,
     aten.var_mean.correction: _variance,
     aten.pow.Scalar: _power,
