@@ -5,11 +5,12 @@ defaults:
   - optimizer: adam
   - net: auto
   - algo: qsigma
-  - optional step_size: ${optimizer}_${net}
   - optional agent_step_size: ${optimizer}_${agent}
+  - optional step_size: ${optimizer}_${net}
   - optional paired: ${agent}_${net}
   - preset: none
   - optional tuned: ${preset}/${agent}
+  - optional tuned/step_size: ${preset}_${agent}_${optimizer}
   - override hydra/sweeper: torchtrace
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -174,6 +174,12 @@ def test_help_shows_where_each_value_came_from(cli, capsys):
     assert yaml.safe_load(printed) == load_config("preset=acrobot", "gamma=0.5").plain() | {"out": None}
 
 
+def test_a_step_size_goes_only_with_the_rule_and_the_model_that_it_was_tuned_for():
+    assert load_config("algo=q_lambda", "preset=minatar", "optimizer=streamx").lr == 5e-3
+    assert load_config("algo=q_lambda", "preset=minatar").lr == load_config("algo=q_lambda").lr
+    assert load_config("algo=qrc_lambda", "net=tiles").lr == load_config("algo=qsigma", "net=tiles").lr
+
+
 def test_a_stored_config_takes_the_default_of_an_option_that_it_lacks(tmp_path):
     runs.train(TINY, tmp_path)
     before, values = identity(tmp_path), yaml.safe_load((tmp_path / "config.yaml").read_text())

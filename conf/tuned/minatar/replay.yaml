@@ -1,8 +1,12 @@
 # @package _global_
-lr: 1e-3
-batch_size: 32
-update_every: 4
+steps: 2_500_000
+num_envs: 32
+gamma: 0.993
+n: 3
+lr: 7e-4
+batch_size: 128
+update_every: 24
 learning_starts: 5000
-target_every: 1000
-epsilon: {end: 0.05}
-normalize: {observations: false}
+target_every: 512
+epsilon: {start: 0.3, end: 0.002, fraction: 0.3}
+normalize: {observations: false, rewards: false}

@@ -1,4 +1,7 @@
 # @package _global_
+steps: 2_500_000
+gamma: 0.985
+lam: 0.5
+epsilon: {start: 0.2, end: 0.002, fraction: 0.7}
 net: {sparsity: 0.9}
-# Standardising would magnify the cells that are rarely lit.
 normalize: {observations: false}

@@ -1,0 +1,2 @@
+# @package _global_
+lr: 5e-3
