@@ -21,6 +21,7 @@ AGENTS = [
     "lambda_return form=truncated",
     "qsigma learning_starts=9 batch_size=4",
     "qsigma online=true",
+    "pqn num_envs=2 rollout=4",
 ]
 
 
@@ -52,6 +53,14 @@ def test_a_shift_of_the_rewards_moves_only_the_rate(algo):
     before, after = (run.learner.metrics() for run in (plain, shifted))
     for tag in ("charts/reward_rate", "charts/reward_rate_estimate"):
         assert after[tag] - before[tag] == pytest.approx(8)
+
+
+def test_a_rollout_learns_the_rate_from_its_mean_error():
+    run = runs.build(f"algo=pqn {QUEUE} net=linear num_envs=2 rollout=8")
+    runs.advance(run, 16)
+    rewards = runs.state(run).steps["reward"][2:]  # the table's values were all 0
+    assert run.learner.metrics()["charts/reward_rate_estimate"] == pytest.approx(float(rewards.mean()))
+    assert rewards.any()
 
 
 def test_a_task_that_terminates_is_refused(tmp_path):

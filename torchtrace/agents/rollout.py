@@ -11,6 +11,7 @@ from torchtrace._arrays import put, take, zeros
 from torchtrace._nest import Nest, map_leaves
 from torchtrace.agents.base import Agent, Now, Update
 from torchtrace.agents.parts import metrics
+from torchtrace.agents.parts.centering import Centering
 from torchtrace.agents.parts.control import Control
 from torchtrace.agents.parts.descent import Descent, DescentOptions, DescentState
 from torchtrace.agents.parts.windows import regression
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 _MOST_STEPS_IN_A_ROLLOUT = 1 << 22
 
 
-class RolloutOptions(Control, DescentOptions):
+class RolloutOptions(Control, DescentOptions, Centering):
     rollout: Annotated[Count, Field(le=10_000)] = 32
     epochs: Annotated[Count, Field(le=100)] = 4
     batch_size: Count = 128
@@ -116,7 +117,9 @@ class RolloutControl(Agent):
             **{f"next_{name}": after[name] for name in ("q", "action", "mu", "mask")},
         )
         backup, valid, ones = numbers.backup(path), ~after["first"], torch.ones_like(path.reward)
-        target = path.returns(backup, gamma=numbers.gamma, lam=numbers.lam, n=None)
+        value = select_action(*take((state.steps["q"], state.steps["action"]), rows[:, :-1]))
+        rewards = numbers.recentered(path, backup, value, valid)
+        target = rewards.returns(backup, gamma=numbers.gamma, lam=numbers.lam, n=None)
         length = scan(ones, numbers.lam * backup.carry, ones, stop=path.ended, n=None)
         count, size = numbers.items
         order = numbers.random.uniform(numbers.epochs, count).argsort(dim=1, stable=True)

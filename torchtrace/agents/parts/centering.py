@@ -1,5 +1,6 @@
 """Reward centering (Naik et al., 2024): δ = r − r̄ + γv′ − v, and r̄ ← r̄ + βδ."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from torchtrace.agents.base import AgentOptions
 from torchtrace.options import Fraction, without_effect
+from torchtrace.returns.recursion import Backup, Rewards
 from torchtrace.spaces import Task
 
 
@@ -51,3 +53,11 @@ class Centering(AgentOptions):
             before.updated(td_error.detach() * self.reward_unit, weight, self.centering_rate)
         )
         return (self.reward_rates[-1].mean - before.mean) / self.reward_unit
+
+    def recentered(self, path: Rewards, backup: Backup, value: Tensor, valid: Tensor | None) -> Rewards:
+        """In a step: learn r̄ from the first steps of ``path``, whose values are given, and take it off."""
+        if not self.centering:
+            return path
+        errors = path.one_step(backup.bootstrap, self.gamma)[:, : value.shape[1]] - value
+        rise = self.recenter(errors, torch.ones_like(errors) if valid is None else valid)
+        return dataclasses.replace(path, reward=path.reward - rise)

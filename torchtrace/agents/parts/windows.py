@@ -1,6 +1,5 @@
 """Fitting action values to the targets of n-step windows, from replay or online."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torchtrace.nets.network import Network, Weights
 from torchtrace.options import Fraction
 from torchtrace.policies import select_action
 from torchtrace.returns import Trajectory, importance_weights, q_sigma
-from torchtrace.returns.recursion import Rewards, scan
+from torchtrace.returns.recursion import scan
 from torchtrace.runtime import Metrics
 from torchtrace.spaces import Task
 
@@ -75,12 +74,7 @@ class Fit:
         numbers, valid, count = self._numbers, self._valid, self._action.shape[1]
         n = None if count == 1 else numbers.n
         value, backup, importance = select_action(q, self._action), numbers.backup(path), self._importance
-        if numbers.centering:
-            errors = path.one_step(backup.bootstrap, numbers.gamma)[:, :count] - value
-            rise = numbers.recenter(errors, torch.ones_like(errors) if valid is None else valid)
-            rewards: Rewards = dataclasses.replace(path, reward=path.reward - rise)
-        else:
-            rewards = path
+        rewards = numbers.recentered(path, backup, value, valid)
         error = rewards.returns(backup, gamma=numbers.gamma, lam=numbers.lam, n=n)[:, :count] - value
         if numbers.importance_sampling:
             assert path.next_mu is not None
