@@ -48,6 +48,11 @@ def test_compiled_equals_eager(options):
     assert_close(*results, rtol=1e-2, atol=1e-3)
 
 
+@pytest.mark.parametrize("options", ["algo=pqn", "algo=q_lambda num_envs=32 steps=1e6"])
+def test_many_compiled_environments_learn_cartpole_by_default(options, tmp_path):
+    assert runs.train(f"{options} evaluation.times=1", tmp_path)[1]["eval_return"] > 300
+
+
 @each_of([*AGENTS, DROPOUT])
 def test_a_kill_at_a_random_moment_changes_nothing(options, tmp_path):
     options += " compile=true steps=20_000 checkpoint_every=400"

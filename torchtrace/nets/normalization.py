@@ -36,8 +36,10 @@ class Moments(NamedTuple):
         shift, kept = middle - self.mean, (1 - share).sqrt()
         deviation = torch.hypot(kept * self.deviation, kept * share.sqrt() * shift)
         if len(batch) > 1:
-            spread = _positive((batch - middle).abs().amax(0))
-            within = spread * (share * ((batch - middle) / spread).square().mean(0)).sqrt()
+            sizes = (batch - middle).abs()
+            spread = _positive(sizes.amax(0))
+            # Compiled code may round a value anew at each use, so a size could pass a spread of nothing.
+            within = spread * (share * (sizes / spread).clamp(max=1).square().mean(0)).sqrt()
             deviation = torch.hypot(deviation, within)
         return Moments(samples, self.mean + share * shift, deviation)
 
