@@ -22,6 +22,7 @@ def main() -> None:
         "compiling": training.compiling,
         "jax": studies.beside_jax,
         "studies": studies.studies,
+        "minatar": studies.replay_on_minatar,
         "features": features.main,
         "around": features.around_a_run,
         "optimizers": optimizers.main,

@@ -5,7 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean, median
@@ -16,6 +17,15 @@ from benchmarks.timing import row, table
 ROOT, RELEASE = Path(__file__).parents[1], "ef4b226"
 STREAM_X = "algo=q_lambda optimizer=streamx steps=200000"
 WALK = "algo=td_lambda lam=0,0.4,0.8,0.9,1 lr=0.05,0.1,0.2"
+MINATAR = (
+    "algo=qsigma preset=minatar steps=20000 learning_starts=200 normalize.rewards=false "
+    "evaluation.times=1 evaluation.episodes=1"
+)
+# The preset's, and the release's preset's.
+MINATAR_SETTINGS = (
+    "num_envs=32 batch_size=128 update_every=24 n=3",
+    "num_envs=1 batch_size=32 update_every=4 n=4",
+)
 
 
 def sweep(options: str, seeds: int, root: Path = ROOT, *, reports: bool = False) -> tuple[float, float]:
@@ -51,11 +61,29 @@ def beside_jax(rounds: int = 3) -> None:
             row([f"`{options}`", str(seeds), f"{theirs:,.0f}", *ours])
 
 
-def studies() -> None:
+@contextmanager
+def _release() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
-        release = Path(name)
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True)
-        subprocess.run(["tar", "x"], cwd=release, input=archive.stdout, check=True)
+        subprocess.run(["tar", "x"], cwd=name, input=archive.stdout, check=True)
+        yield Path(name)
+
+
+def replay_on_minatar(rounds: int = 3) -> None:
+    table(["Settings", f"{RELEASE}, steps/s", "Ours", "Ours, in bfloat16"])
+    with _release() as release:
+        for settings in MINATAR_SETTINGS:
+            options = f"{MINATAR} {settings}"
+            sides = ((options, 1, release), (options, 1), (f"{options} precision=bfloat16", 1))
+            speeds = [[sweep(*side)[0] for side in sides] for _ in range(rounds)]
+            theirs, *ours = map(median, zip(*speeds, strict=True))
+            row(
+                [f"`{settings}`", f"{theirs:,.0f}", *(f"{each:,.0f} ({each / theirs:.1f}×)" for each in ours)]
+            )
+
+
+def studies() -> None:
+    with _release() as release:
         table(["Work", "Peer", "Peer's", "Ours", "Speed-up"])
         _compare_speeds("algo=qsigma n=4", RELEASE, partial(sweep, "algo=qsigma n=4", 1, release))
         _compare_speeds("algo=qsigma n=4 prioritized=true", "uniform", partial(sweep, "algo=qsigma n=4", 1))
