@@ -35,7 +35,7 @@ class AdvantageLearning(Agent):
         action, _ = numbers.choose(next_q, now.mask)
 
         value, grads = self.network.gradients(state.weights, state.obs, select_action, state.action)
-        target = now.reward + numbers.gamma * best.masked_fill(now.terminated, 0) - numbers.alpha * state.gap
+        target = now.one_step(best, numbers.gamma) - numbers.alpha * state.gap
         step = dict(td_error=target - value, done=now.ended, active=~now.first, carry=(state.gap == 0) * 1.0)
         weights, traces = self.traces.step(state.weights, state.traces, grads, numbers, **step)
 
