@@ -30,7 +30,9 @@ def as_array(value: Any) -> NDArray[Any]:
 
 def holds(condition: Any) -> bool:
     """For every row."""
-    return condition if type(condition) is bool else np.count_nonzero(condition) == condition.size
+    if type(condition) in (bool, np.bool_):
+        return condition
+    return np.count_nonzero(condition) == condition.size
 
 
 def flags(name: str, value: Any, lead: Lead) -> Any:
