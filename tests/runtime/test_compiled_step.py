@@ -89,6 +89,25 @@ def test_the_rewrites_keep_every_result():
     torch.testing.assert_close(CompiledStep(step)(*args), step(*args), rtol=1e-4, atol=1e-4)
 
 
+def test_large_products_are_right_in_any_layout_and_follow_their_weights():
+    def step(a, b):
+        hidden = (a @ b.T).tanh()
+        spread, sliced = b[:1, :256].expand(256, -1), b[:, 3:259]
+        return (
+            hidden,
+            hidden @ b,
+            hidden.T @ a,
+            a[:, ::2] @ b[:, 1::2].T,
+            a[:, 5:261] @ spread,
+            hidden @ sliced,
+        )
+
+    compiled = CompiledStep(step)
+    for _ in range(2):
+        a, b = torch.randn(200, 520) / 8, torch.randn(264, 520) / 8
+        torch.testing.assert_close(compiled(a, b), step(a, b), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("shape", "filters", "options", "is_rewritten"),
     [

@@ -20,6 +20,7 @@ from filelock import FileLock
 
 from torchtrace.errors import warn_once
 from torchtrace.runtime import standing
+from torchtrace.runtime.rewrites import PREFERS_ONEDNN
 from torchtrace.runtime.tracing import Graph, blank_like
 
 log = logging.getLogger(__name__)
@@ -144,6 +145,20 @@ def _on_the_stack() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _with_any_weights() -> Iterator[None]:
+    """Inductor would give oneDNN's product only constant weights, and would copy a transposed one."""
+    from torch._inductor import ir, lowering, mkldnn_ir
+
+    def lowered(*args: Any) -> Any:
+        with patch.object(mkldnn_ir.LinearUnary, "require_contiguous", ir.ExternKernel.require_stride1):
+            return ir.TensorBox.create(mkldnn_ir.LinearUnary.create(*args))
+
+    ours = {torch.ops.mkldnn._linear_pointwise.default: lowered} if PREFERS_ONEDNN else {}
+    with patch.dict(lowering.user_lowerings, ours):
+        yield
+
+
 def _build(graph: Graph, options: dict[str, Any], package: Path, stands: bool) -> None:
     compiler = os.environ.get("CXX") or {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
     if shutil.which(compiler) is None:
@@ -157,7 +172,12 @@ def _build(graph: Graph, options: dict[str, Any], package: Path, stands: bool) -
     gpus = {tensor.device.index for tensor in graph.inputs if tensor.is_cuda}
     draws = random.getstate()  # Inductor's temporary names come from the user's generator
     try:
-        with torch.no_grad(), torch.random.fork_rng(gpus), warnings.catch_warnings(action="ignore"):
+        with (
+            torch.no_grad(),
+            torch.random.fork_rng(gpus),
+            warnings.catch_warnings(action="ignore"),
+            _with_any_weights(),
+        ):
             program = torch.export.export(standing.Holder(graph) if stands else graph.module, tuple(examples))
             build = partial(aoti_compile_and_package, program, package_path=str(package))
             try:

@@ -10,9 +10,11 @@ from torch._decomp import decomposition_table
 
 aten = torch.ops.aten
 
-# Up to this many multiply-adds, loops that fuse with their neighbours beat a call to BLAS. MKL, which
-# torch uses on x86, keeps its best kernels for Intel's processors.
-_LARGEST_FUSED = 1 << (25 if "AMD" in str(torch.cpu.get_capabilities().get("cpu_name")) else 21)
+# MKL, which torch multiplies with on x86, keeps its best kernels for Intel's processors.
+_IS_AMD = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+PREFERS_ONEDNN = _IS_AMD and torch.backends.mkldnn.is_available()
+# Up to this many multiply-adds, loops that fuse with their neighbours beat a call to a library.
+_LARGEST_FUSED = 1 << (23 if _IS_AMD else 21)
 _LARGEST_PLAIN = 1 << 12
 # As many sums at once as keep the multipliers busy, and still fit in the registers.
 _BANDS = 8
@@ -27,12 +29,20 @@ def _product(left: Tensor, right: Tensor) -> Any:
     if shared == 1:
         return left * right
     if work * math.prod(left.shape[:-2]) > _LARGEST_FUSED:
-        return NotImplemented
+        return _by_onednn(left, right)
     if work <= _LARGEST_PLAIN or min(rows, shared, columns) <= 2:
         return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
     if shared % 2:
         return NotImplemented
     return _banded(right.mT, left.mT).mT if columns < 8 <= rows else _banded(left, right)
+
+
+def _by_onednn(left: Tensor, right: Tensor) -> Any:
+    if not PREFERS_ONEDNN or left.ndim != 2 or left.dtype != torch.float32:
+        return NotImplemented
+    # It reads a whole matrix or its transpose as it lies. A slice would get a slow kernel.
+    weights = right.mT if right.is_contiguous() else right.mT.contiguous()
+    return torch.ops.mkldnn._linear_pointwise.default(left, weights, None, "none", [], "")
 
 
 def _banded(left: Tensor, right: Tensor) -> Tensor:
