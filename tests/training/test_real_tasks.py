@@ -121,6 +121,24 @@ def test_the_small_image_layer_is_a_convolution(count):
     torch.testing.assert_close(features(image), expected.movedim(1, -1).flatten(1))
 
 
+@pytest.mark.parametrize(("size", "axis"), [(6, -1), (40, 1)])
+def test_pixel_norm_standardises_the_filters_at_each_place(size, axis):
+    features = ImageFeatures(Field(*[np.zeros((size, size, 3))] * 2), layer_norm=True, pixel_norm=True)
+    image = torch.rand(2, size, size, 3)
+    filtered = features.layers[:2](image)
+    variance, mean = torch.var_mean(filtered, axis, correction=0, keepdim=True)
+    torch.testing.assert_close(
+        features.layers[:4](image), ((filtered - mean) / (variance + 1e-5).sqrt()).relu()
+    )
+    assert features(image).shape == (2, features.size)
+
+
+@pytest.mark.parametrize("options", ["", "preset=minatar net=mlp", "preset=minatar net.layer_norm=false"])
+def test_pixel_norm_is_refused_where_it_has_no_effect(options):
+    with pytest.raises(UsageError, match=r"net\.pixel_norm: has no effect"):
+        runs.build(f"{options} net.pixel_norm=true")
+
+
 @pytest.mark.parametrize(
     ("preset", "module", "package"), [("minatar", "minatar.gym", "minatar"), ("atari", "ale_py", "ale-py")]
 )

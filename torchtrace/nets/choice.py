@@ -23,6 +23,7 @@ from torchtrace.options import Count, Options, Real, find_class, takes, without_
 from torchtrace.spaces import Field, Task
 
 _MOST_WEIGHTS = 10**9
+_WITH_FILTERS = ("auto", "conv", "rtu", "gru")
 _OF_CELLS, _OF_LINEAR = ("units", "longest"), ("bias", "start")
 # A class of the user's may have an argument of the same name as one of those, with another meaning.
 _OR_THE_USERS = (
@@ -42,6 +43,7 @@ class Net(Options):
         list[Count] | None, BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)
     ] = None
     layer_norm: bool = True
+    pixel_norm: bool = False
     sparsity: Annotated[Real, Option(ge=0, lt=1)] = 0.0
     units: Annotated[Count, *_OR_THE_USERS] = 32
     longest: Annotated[Real, Option(ge=1), *_OR_THE_USERS] = 300.0
@@ -64,10 +66,15 @@ class Net(Options):
                 if key not in self.model_fields_set or (own and not takes(own, key))
             ]
             keys += ["kind"] if self.kind != "auto" else []
-            return dict.fromkeys([*keys, "layer_norm", "sparsity", *tiling], f"net._target_={self.target}")
+            return dict.fromkeys(
+                [*keys, "layer_norm", "pixel_norm", "sparsity", *tiling], f"net._target_={self.target}"
+            )
         return (
             without_effect(task and self._is_table(task), "a table (set net=mlp)", "layer_norm", "sparsity")
             | without_effect(self.is_linear, f"net={self.kind}", "hidden", "layer_norm", "sparsity")
+            | without_effect(not self.layer_norm, "net.layer_norm=false", "pixel_norm")
+            | without_effect(self.kind not in _WITH_FILTERS, f"net={self.kind}", "pixel_norm")
+            | without_effect(task and not _has_image(task), "no image to observe", "pixel_norm")
             | without_effect(self.kind != "tiles", f"net={self.kind}", *tiling)
             | without_effect(self.kind not in ("rtu", "gru"), f"net={self.kind}", *_OF_CELLS)
             | without_effect(not self.is_linear, f"net={self.kind}", *_OF_LINEAR)
@@ -94,7 +101,7 @@ class Net(Options):
         if self.target is not None:
             return _checked(self._own_network(self.target, task, outputs), task, outputs)
         fields = leaves(task.observation)
-        if self.kind == "conv" and not any(field.is_image for field in fields):
+        if self.kind == "conv" and not _has_image(task):
             raise UsageError("net: conv needs an image among the observations; use net=mlp")
         self._check_size(sum(float((f.high - f.low.astype(float)).sum()) for f in fields if f.categorical))
         encoder = bodies.Encoder([self._features(field) for field in fields])
@@ -136,8 +143,8 @@ class Net(Options):
     def _features(self, field: Field) -> nn.Module:
         if field.categorical:
             return OneHot(field)
-        if self.kind in ("auto", "conv", "rtu", "gru") and field.is_image:
-            return ImageFeatures(field, layer_norm=self.layer_norm)
+        if self.kind in _WITH_FILTERS and field.is_image:
+            return ImageFeatures(field, layer_norm=self.layer_norm, pixel_norm=self.pixel_norm)
         if self.kind != "tiles":
             return Flat(field)
         try:
@@ -163,6 +170,10 @@ class Net(Options):
             return cls(**kwargs | {k: v for k, v in (self.model_extra or {}).items() if takes(cls, k)})
         except TypeError as error:
             raise UsageError(f"net._target_: {error}") from error
+
+
+def _has_image(task: Task) -> bool:
+    return any(field.is_image for field in leaves(task.observation))
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ class ImageFeatures(nn.Module):
     Otherwise they are the first. A fourth, leading axis is a stack of frames.
     """
 
-    def __init__(self, field: Field, *, layer_norm: bool) -> None:
+    def __init__(self, field: Field, *, layer_norm: bool, pixel_norm: bool = False) -> None:
         super().__init__()
         shape = (1,) * (4 - len(field.shape)) + field.shape
         first, second, third = shape[1:]
@@ -28,21 +28,23 @@ class ImageFeatures(nn.Module):
         height, width, *rest = (shape[axis - 1] for axis in self._order[1:])
         channels = math.prod(rest)
 
+        def activated(output: list[int], axis: int) -> list[nn.Module]:
+            if layer_norm and pixel_norm:
+                return [_PixelNorm(output[axis], axis), nn.ReLU()]
+            return activation(output, layer_norm)
+
         layers: list[nn.Module] = []
         if min(height, width) < _SMALLEST_FOR_NATURE:
             side = min(3, height, width)
             output = [height - side + 1, width - side + 1, 16]
             # Saved weights are named for their places, so the filters stay second.
-            layers += [nn.Identity(), _SmallFilters(channels, 16, side), *activation(output, layer_norm)]
+            layers += [nn.Identity(), _SmallFilters(channels, 16, side), *activated(output, axis=-1)]
         else:
             layers.append(_ChannelsFirst())
             for filters, side, stride in _NATURE_LAYERS:
-                output = [
-                    filters,
-                    height := (height - side) // stride + 1,
-                    width := (width - side) // stride + 1,
-                ]
-                layers += [nn.Conv2d(channels, filters, side, stride), *activation(output, layer_norm)]
+                height, width = (height - side) // stride + 1, (width - side) // stride + 1
+                output = [filters, height, width]
+                layers += [nn.Conv2d(channels, filters, side, stride), *activated(output, axis=-3)]
                 channels = filters
         self.layers, self.size = nn.Sequential(*layers, nn.Flatten()), math.prod(output)
 
@@ -60,15 +62,23 @@ class _SmallFilters(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         side, (count, height, _, channels) = self.side, input.shape
         if count > 1:
-            filters = self.weight.view(-1, side, side, channels)
-            return (
-                nn.functional.conv2d(input.movedim(-1, 1), filters.movedim(-1, 1)).movedim(1, -1) + self.bias
-            )
+            filters = self.weight.view(-1, side, side, channels).movedim(-1, 1)
+            return nn.functional.conv2d(input.movedim(-1, 1), filters).movedim(1, -1) + self.bias
         # For one image, the fixed cost of a convolution is more than that of copying the patches.
         strips = input.flatten(2).unfold(2, side * channels, channels)
-        return super().forward(
-            torch.cat([strips[:, row : height - side + 1 + row] for row in range(side)], -1)
-        )
+        rows = [strips[:, row : height - side + 1 + row] for row in range(side)]
+        return super().forward(torch.cat(rows, -1))
+
+
+class _PixelNorm(nn.LayerNorm):
+    """Over the filters at each place, with a learned scale and shift, as in PQN's networks."""
+
+    def __init__(self, filters: int, axis: int) -> None:
+        super().__init__(filters)
+        self.axis = axis
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.movedim(self.axis, -1)).movedim(-1, self.axis)
 
 
 class _ChannelsFirst(nn.Module):
