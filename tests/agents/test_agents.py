@@ -39,6 +39,21 @@ def test_watkins_cuts_as_often_as_it_explores():
     assert 1.5 < metrics["traces/backup_length"] < 1 / (1 - 0.8 * 0.75) + 0.3
 
 
+@pytest.mark.parametrize("algo", ["q_lambda", "qsigma learning_starts=20", "pqn num_envs=2 rollout=5"])
+def test_the_horizon_grows_to_that_of_gamma(algo):
+    def weights(options):
+        run = runs.build(f"algo={algo} normalize.rewards=false steps=1e12 compile=eager {options}")
+        runs.advance(run, 40)
+        return runs.state(run).weights
+
+    # So early in so long a run, the discount is still at its start.
+    torch.testing.assert_close(weights("gamma=0.5 horizon_growth=2"), weights("gamma=0.25"))
+    run = runs.build(f"algo={algo} gamma=0.5 horizon_growth=2 steps=100")
+    runs.advance(run, 50)
+    share = int(run.learner.state.steps) / 100
+    assert run.learner.metrics()["charts/gamma"] == pytest.approx(0.25 + 0.25 * share)
+
+
 def test_sigma_follows_its_schedule():
     run = runs.build("algo=qsigma_lambda sigma=1 sigma_final=0 steps=100")
     runs.advance(run, 25)

@@ -57,7 +57,10 @@ class AgentOptions(Options):
         self.requirements[message] = condition
 
     def schedules(self) -> dict[str, Schedule]:
-        """The numbers that change over a run, by name. Each is logged as ``charts/NAME``."""
+        """The numbers that change over a run, by name. Each is logged as ``charts/NAME``.
+
+        One named "gamma" becomes ``numbers.gamma``.
+        """
         return {}
 
     def unused(self, task: Task | None) -> dict[str, str]:

@@ -254,9 +254,11 @@ class Learner:
         """The ``numbers`` that the agent gets."""
         options = self._numbers
         shares = {True: state.steps / options.steps, False: state.progress}
+        current = {name: _value(s, shares[s.rewinds]) for name, s in options.schedules().items()}
         return options.model_copy(
             update={
-                "current": {name: _value(s, shares[s.rewinds]) for name, s in options.schedules().items()},
+                "current": current,
+                "gamma": current.get("gamma", options.gamma),
                 "random": Random(state.random),
                 "preprocess": partial(self.preprocess, state.moments),
                 "reward_unit": state.reward_scale.unit if state.reward_scale else 1.0,

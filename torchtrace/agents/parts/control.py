@@ -56,6 +56,7 @@ class Control(Exploration):
 
     method: str
     method_kwargs: dict[str, Any] = {}  # noqa: RUF012
+    horizon_growth: Positive | None = None
     sigma: Fraction = 0.5
     sigma_final: Fraction | None = None
     form: str = "control_variate"
@@ -80,6 +81,8 @@ class Control(Exploration):
 
     def schedules(self) -> dict[str, Schedule]:
         schedules = super().schedules()
+        if self.horizon_growth is not None:
+            schedules["gamma"] = Schedule(self.gamma**self.horizon_growth, self.gamma)
         if "sigma" in _flat_options(self.target_method):
             schedules["sigma"] = Schedule(
                 self.sigma, self.sigma if self.sigma_final is None else self.sigma_final
