@@ -1,4 +1,4 @@
-"""Changes to a traced graph that let Inductor update a large weight in one lean pass."""
+"""Changes to a traced graph that let Inductor go over a large tensor in one lean pass."""
 
 from typing import Any
 
@@ -20,6 +20,9 @@ def improve(graph: Graph) -> None:
     unsteady = memory([node.meta.get("val") for node in changed if isinstance(node, Node)])
     for node in graph.find_nodes(op="call_function", target=aten.sum.default):
         _factor_square_sum(graph, node, unsteady)
+    for node in graph.find_nodes(op="call_function", target=aten._to_copy.default):
+        if _size(node) >= _LARGE and node.meta["val"].dtype == torch.bfloat16:
+            _store_if_flattened(graph, node)
     for node in list(graph.nodes):
         if _size(node) >= _LARGE and torch.Tag.pointwise in getattr(node.target, "tags", ()):
             _store_small_operands(graph, node)
@@ -49,16 +52,26 @@ def _factor_square_sum(graph: Graph, total: Node, unsteady: set[Any]) -> None:
     total.replace_all_uses_with(narrow, propagate_meta=True)
 
 
+def _store_if_flattened(graph: Graph, conversion: Node) -> None:
+    """Worked out in their flat shape, a normalised image's features would go one by one, not in vectors."""
+    (flat,) = conversion.all_input_nodes
+    if flat.target is aten.view.default and can_store(flat.meta["val"]):
+        _store(graph, conversion, flat)
+
+
 def _store_small_operands(graph: Graph, node: Node) -> None:
     """Inductor would work a scalar out again for every few weights."""
     for operand in node.all_input_nodes:
         value = operand.meta.get("val")
         if isinstance(value, Tensor) and value.numel() * 32 <= _size(node) and can_store(value):
-            with graph.inserting_before(node):
-                stored = graph.call_function(
-                    aten.as_strided.default, (operand, list(value.shape), value.stride())
-                )
-            node.replace_input_with(operand, stored)
+            _store(graph, node, operand)
+
+
+def _store(graph: Graph, user: Node, operand: Node) -> None:
+    value = operand.meta["val"]
+    with graph.inserting_before(user):
+        stored = graph.call_function(aten.as_strided.default, (operand, list(value.shape), value.stride()))
+    user.replace_input_with(operand, stored)
 
 
 def _size(node: Node) -> int:
