@@ -74,7 +74,8 @@ def replay_on_minatar(rounds: int = 3) -> None:
     with _release() as release:
         for settings in MINATAR_SETTINGS:
             options = f"{MINATAR} {settings}"
-            sides = ((options, 1, release), (options, 1), (f"{options} precision=bfloat16", 1))
+            alike = f"{options} net.pixel_norm=false"  # the release has no other network
+            sides = ((options, 1, release), (alike, 1), (f"{alike} precision=bfloat16", 1))
             speeds = [[sweep(*side)[0] for side in sides] for _ in range(rounds)]
             theirs, *ours = map(median, zip(*speeds, strict=True))
             row(

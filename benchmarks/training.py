@@ -83,7 +83,7 @@ ROWS: dict[str, tuple[str, dict[str, Callable[[], float]]]] = {
     ),
     **{
         f"PQN, MinAtar Breakout, ours in {precision}": (
-            f"algo=pqn preset=minatar precision={precision} steps=100000",
+            f"algo=pqn preset=minatar net.pixel_norm=false precision={precision} steps=100000",
             {
                 "plain PyTorch": partial(plain_pqn.steps_per_second, 20_480),
                 "jitted JAX": partial(jax_pqn.steps_per_second, 20_480),

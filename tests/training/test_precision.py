@@ -16,3 +16,16 @@ def test_bfloat16_rounds_the_products_and_keeps_the_weights_wide():
 def test_it_is_refused_where_no_layer_is_large():
     with pytest.raises(UsageError, match="precision: has no effect"):
         runs.build("precision=bfloat16")
+
+
+@pytest.mark.slow
+def test_a_compiled_image_network_learns_as_the_eager_one_does():
+    task = "env=tests.tasks:Lottery-v0 +env_kwargs.space=minatar net.pixel_norm=true precision=bfloat16"
+    agent = "algo=pqn num_envs=4 rollout=4 batch_size=8 epochs=1 horizon_growth=2 optimizer=sgd lr=0.01"
+    compiled, eager = (
+        runs.build(f"{task} {agent} epsilon.end=1 compile={mode}") for mode in ("true", "eager")
+    )
+    start = runs.weights(eager).clone()
+    assert runs.advance(compiled, 80) == runs.advance(eager, 80)
+    error, moved = runs.weights(compiled) - runs.weights(eager), runs.weights(eager) - start
+    assert error.norm() < 0.1 * moved.norm()
